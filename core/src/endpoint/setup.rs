@@ -1,0 +1,354 @@
+//! Drives each connection's state machine: its paths, its frames and its timer.
+
+use core::time::Duration;
+
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::connect::UNTIL_ESTABLISHED;
+use super::directory::Listed;
+use super::op::Phase;
+use super::pair::Pair;
+use super::send::QUICK_HEADER;
+use super::service::{emit, payload_room};
+use super::{Endpoint, Engine, Slot};
+use crate::connection::{Event, Message, State};
+use crate::credit::{Account, Grant};
+use crate::handshake::{Handshake, PrivateData, Tally, keyed_hash};
+use crate::link::{Delivery, Link, MAX_PATHS, Offer, Owner, Path, Shortcut};
+use crate::table::Linked;
+use crate::{Counter, Error, Outcome, Secret, queue_pair};
+
+/// What a connection needs only while it is made or ended.
+#[derive(FromZeros)]
+pub(super) struct Setup {
+    pub(super) key: Secret,
+    pub(super) active_nonce: u64,
+    pub(super) passive_nonce: u64,
+    pub(super) port: u32,
+    /// The path of the connection frames. Unless it is lossy, it is a data path too.
+    pub(super) first_path: Path,
+    pub(super) has_paths: bool,
+    pub(super) is_lossy: bool,
+    /// The frame to send next, as a [`Message`] or zero.
+    owed: u8,
+    /// Why the connection has ended.
+    pub(super) cause: Outcome,
+    pub(super) was_established: bool,
+    /// It is a caller that the owner has not answered.
+    pub(super) is_undecided: bool,
+    /// The timer's length in microseconds, or zero if it is off; and when it ends, or zero until the next tick.
+    pub(super) wait: u32,
+    deadline: u64,
+    pub(super) their_first: u32,
+    pub(super) their_eager_limit: u32,
+    pub(super) their_tally: Tally,
+    pub(super) our_data: PrivateData,
+    pub(super) their_data: PrivateData,
+    offer: Offer,
+}
+
+impl Setup {
+    pub(super) fn start_timer(&mut self, wait: Duration) {
+        (self.wait, self.deadline) = ((wait.as_micros() as u32).max(1), 0);
+    }
+}
+
+impl<L: Link> Endpoint<'_, L> {
+    /// Runs the timers. `now` counts from any fixed moment and never goes back. Returns whether any ran out.
+    pub fn tick(&mut self, now: Duration) -> bool {
+        let mut any = false;
+        let (now, mut next) = (now.as_micros() as u64, self.engine.scheduled.first());
+        while let Some(slot) = next {
+            let setup = &mut self.engine.setups[slot];
+            if setup.wait != 0 && setup.deadline == 0 {
+                setup.deadline = now.saturating_add(setup.wait.into());
+            } else if setup.wait != 0 && setup.deadline <= now {
+                setup.start_timer(
+                    Duration::from_micros(2 * u64::from(setup.wait)).min(self.engine.config.max_retry),
+                );
+                setup.deadline = now.saturating_add(setup.wait.into());
+                self.time_out(slot);
+                any = true;
+            }
+            next = self.engine.pairs[slot].links.next.get();
+        }
+        any
+    }
+
+    /// When [`Self::tick`] is next needed, on its clock. It may be in the past.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        let setups = self.engine.each_scheduled().map(|slot| &self.engine.setups[slot]);
+        setups.filter(|setup| setup.wait != 0).map(|setup| setup.deadline).min().map(Duration::from_micros)
+    }
+
+    fn time_out(&mut self, slot: Slot) {
+        if self.engine.pairs[slot].routes.down != 0 {
+            self.lose(slot, Error::PeerLost);
+        } else if self.apply(slot, Event::Timeout) && self.engine.setups[slot].owed != 0 {
+            self.engine.count(Counter::Retries, 1);
+        }
+    }
+
+    /// Starts an idle connection.
+    #[cold]
+    pub(super) fn begin(&mut self, slot: Slot) {
+        let (setup, config) = (&mut self.engine.setups[slot], &self.engine.config);
+        if self.engine.directory[slot].address.id() != config.id || setup.port != 0 {
+            self.apply(slot, Event::Connect);
+        } else {
+            (setup.their_first, setup.their_eager_limit) = (config.first_number, config.eager_limit);
+            match self.link.dial_self(Owner(slot.index())) {
+                Ok(path) => {
+                    self.engine.adopt_first_path(slot, path, false);
+                    self.apply(slot, Event::ConnectToSelf);
+                }
+                Err(cause) => self.end(slot, Event::Disconnect, cause),
+            }
+        }
+        self.serve(slot);
+    }
+
+    /// Applies an event, with all that follows from the new state. Returns false if it means nothing here.
+    pub(super) fn apply(&mut self, slot: Slot, event: Event) -> bool {
+        let engine = &mut self.engine;
+        let (pair, setup) = (&mut engine.pairs[slot], &mut engine.setups[slot]);
+        let (before, was) = (pair.state, pair.queue_pair);
+        let Ok(step) = before.on(event) else { return false };
+        let now = step.queue_pair.iter().fold(was, |state, &event| state.on(event).unwrap_or(state));
+        (pair.state, pair.queue_pair) = (step.next, now);
+        pair.live = if now.takes_receives() { engine.directory[slot].handle } else { 0 };
+        pair.update_open();
+
+        if step.send.is_some() || step.next == State::Closed || event == Event::Interrupted {
+            setup.owed = step.send.map_or(0, |message| message as u8);
+        }
+        // A timer that runs for a broken path outlasts changes of state.
+        if step.next == State::Closed || before != step.next && pair.routes.down == 0 {
+            setup.wait = 0;
+        }
+        if step.next.has_timer() && setup.wait == 0 {
+            let is_over = now == queue_pair::State::Error;
+            setup.start_timer(if is_over { engine.config.max_retry } else { engine.config.first_retry });
+        }
+        let in_use = |state| u32::from(!matches!(state, State::Idle | State::Closed));
+        engine.in_use = engine.in_use + in_use(step.next) - in_use(before);
+        if before == State::ReqReceived {
+            engine.undecided -= 1;
+            engine.directory.list(slot, Listed::Nowhere);
+        }
+        engine.schedule(slot);
+
+        if now.carries_data() && !was.carries_data() {
+            self.establish(slot);
+        }
+        if now == queue_pair::State::Error && was != now {
+            self.flush_connection(slot, was);
+        }
+        if step.next == State::Closed {
+            self.release_paths(slot);
+        }
+        true
+    }
+
+    /// Does what a connection's state calls for. Returns whether anything happened.
+    #[cold]
+    pub(super) fn tend(&mut self, slot: Slot) -> bool {
+        let moved = self.engine.due_event(slot).is_some_and(|event| self.apply(slot, event));
+        let Some(message) = Message::from_code(self.engine.setups[slot].owed) else {
+            return moved || self.is_acknowledged(slot) && self.apply(slot, Event::Settled);
+        };
+        if !self.engine.setups[slot].has_paths && !self.dial(slot) {
+            return true;
+        }
+        let (frame, path) = (self.engine.handshake(slot, message), self.engine.setups[slot].first_path);
+        if emit(&mut self.link, path, frame.as_bytes(), 0, &mut |_| {}).is_err() {
+            return moved;
+        }
+        self.link.ring(path);
+        let (setup, pair) = (&mut self.engine.setups[slot], &mut self.engine.pairs[slot]);
+        setup.owed = 0;
+        pair.note_courtesy(false);
+        // On a reliable path the frame will arrive, or the path will go down.
+        if !setup.is_lossy && pair.routes.down == 0 {
+            setup.wait = 0;
+            if pair.queue_pair == queue_pair::State::Error {
+                self.apply(slot, Event::Timeout);
+            }
+        }
+        true
+    }
+
+    /// Whether a closing endpoint can leave without DREP, which a peer that is computing would not send.
+    fn is_acknowledged(&self, slot: Slot) -> bool {
+        let pair = &self.engine.pairs[slot];
+        self.engine.closing
+            && pair.state == State::DreqSent
+            && pair.routes.ordered
+            && self.link.unread(pair.path).is_some_and(|unread| unread <= pair.trailing_courtesies())
+    }
+
+    fn dial(&mut self, slot: Slot) -> bool {
+        let address = self.engine.directory[slot].address;
+        match self.link.dial(&address, Owner(slot.index())) {
+            Ok(path) => {
+                let nonce = self.engine.nonce();
+                let setup = &mut self.engine.setups[slot];
+                (setup.key, setup.active_nonce, setup.passive_nonce) = (address.secret(), nonce, 0);
+                self.open_paths(slot, path);
+            }
+            Err(Error::Busy) => self.engine.setups[slot].owed = 0,
+            Err(Error::Unreachable) if self.engine.setups[slot].active_nonce != 0 => {
+                self.end(slot, Event::Lost, Error::PeerLost)
+            }
+            Err(cause) => self.end(slot, Event::Lost, cause),
+        }
+        self.engine.setups[slot].has_paths
+    }
+
+    /// Takes `first` as the connection's first path, and has the link offer more.
+    pub(super) fn open_paths(&mut self, slot: Slot, first: Path) {
+        let info = self.link.info(first);
+        self.engine.adopt_first_path(slot, first, info.delivery == Delivery::Lossy);
+        let (routes, offer) = (&mut self.engine.pairs[slot].routes, &mut self.engine.setups[slot].offer);
+        *offer = Offer::new_zeroed();
+        self.link.offer(&info, Owner(slot.index()), offer, &mut |path| {
+            let room = routes.paths.get_mut(usize::from(routes.count));
+            routes.count += u8::from(room.is_some());
+            room.map(|room| *room = path).is_some()
+        });
+    }
+
+    /// Keeps those of the offered paths that the peer has too. Returns whether any can carry data.
+    pub(super) fn join_paths(&mut self, slot: Slot, theirs: &Handshake) -> bool {
+        let (routes, setup) = (&mut self.engine.pairs[slot].routes, &mut self.engine.setups[slot]);
+        (setup.their_first, setup.their_eager_limit) = (theirs.first.get(), theirs.eager_limit.get());
+        setup.their_data = theirs.private_data;
+        let offered = *routes;
+        routes.count = 0;
+        for &path in offered.all() {
+            if path == setup.first_path || self.link.join(path, &theirs.offer) {
+                routes.paths[usize::from(routes.count) % MAX_PATHS] = path;
+                routes.count += 1;
+            } else {
+                self.link.close(path);
+            }
+        }
+        self.engine.open_accounts(slot);
+        self.engine.pairs[slot].routes.count != 0
+    }
+
+    /// Settles how the paths are used, and grants the first credit.
+    fn establish(&mut self, slot: Slot) {
+        let engine = &mut self.engine;
+        let (pair, setup) = (&mut engine.pairs[slot], &mut engine.setups[slot]);
+        let routes = &mut pair.routes;
+        let count = routes.all().len();
+        for sorted in 0..count {
+            let quickest =
+                (sorted..count).min_by_key(|&index| self.link.info(routes.paths[index]).min_message);
+            routes.paths.swap(sorted, quickest.unwrap_or(sorted));
+        }
+        let first = self.link.info(routes.paths[0]);
+        routes.ordered = count == 1 && first.delivery == Delivery::Ordered;
+        (routes.shortcut, routes.shortcut_from) = (Shortcut::None, usize::MAX);
+        let mut eager_limit = setup.their_eager_limit.min(engine.config.eager_limit) as usize;
+        let mut quick = first.max_frame.saturating_sub(QUICK_HEADER);
+        for index in (0..count).rev() {
+            let (path, info) = (routes.paths[index], self.link.info(routes.paths[index]));
+            routes.min_message[index] = u32::try_from(info.min_message).unwrap_or(u32::MAX);
+            if index != 0 {
+                quick = quick.min(info.min_message.saturating_sub(1));
+            }
+            if !routes.ordered {
+                eager_limit = eager_limit.min(payload_room(info.max_frame));
+            }
+            if info.shortcut == Shortcut::Device || info.shortcut == Shortcut::Mapped && index == 0 {
+                (routes.shortcut, routes.shortcut_path, routes.shortcut_from) =
+                    (info.shortcut, path, info.shortcut_from);
+            }
+        }
+        routes.eager_limit = eager_limit as u32;
+        pair.quick = quick.min(eager_limit).min(routes.shortcut_from.saturating_sub(1)) as u32;
+        (pair.path, pair.review_due, setup.was_established) = (routes.paths[0], true, true);
+        engine.budget.open();
+        engine.count(Counter::Connections, 1);
+
+        let mut next = engine.pairs[slot].first_in(Phase::Watching);
+        while let Some(id) = next {
+            next = engine.ops[id].links().next.get();
+            if engine.ops[id].pattern.tag == UNTIL_ESTABLISHED {
+                engine.complete(id, Outcome::OK);
+            }
+        }
+    }
+}
+
+impl Engine<'_> {
+    fn adopt_first_path(&mut self, slot: Slot, path: Path, is_lossy: bool) {
+        let (routes, setup) = (&mut self.pairs[slot].routes, &mut self.setups[slot]);
+        (setup.first_path, setup.has_paths, setup.is_lossy) = (path, true, is_lossy);
+        (routes.paths[0], routes.count, routes.down) = (path, u8::from(!is_lossy), 0);
+        self.open_accounts(slot);
+    }
+
+    /// Starts all counts where each side has said that it will.
+    fn open_accounts(&mut self, slot: Slot) {
+        let (ours, theirs, pair) =
+            (self.config.first_number, self.setups[slot].their_first, &mut self.pairs[slot]);
+        (pair.allowance, pair.grant) = (Account::new(ours), Grant::new(theirs));
+        (pair.control_sent, pair.control_received) = (ours, theirs);
+        let acks = &mut pair.acks;
+        (acks.acked, acks.credits_sent) = (pair.allowance.next, ours);
+        (acks.reported, acks.last_credit) = (pair.grant.account.next, theirs);
+    }
+
+    /// An unpredictable number that this endpoint has not used before.
+    pub(super) fn nonce(&mut self) -> u64 {
+        self.nonces += 1;
+        keyed_hash(&self.config.secret, &self.nonces.to_le_bytes()) as u64
+    }
+
+    fn handshake(&self, slot: Slot, message: Message) -> Handshake {
+        let (pair, setup, mut frame) = (&self.pairs[slot], &self.setups[slot], Handshake::new(message));
+        (frame.active_nonce, frame.passive_nonce) = (setup.active_nonce.into(), setup.passive_nonce.into());
+        (frame.from, frame.port, frame.reason) =
+            (self.config.id.into(), setup.port.into(), self.cause(slot).into());
+        (frame.first, frame.eager_limit) = (self.config.first_number.into(), self.config.eager_limit.into());
+        frame.sent = pair.sent();
+        (frame.received, frame.private_data, frame.offer) =
+            (pair.taken().number().into(), setup.our_data, setup.offer);
+        frame.sign(&setup.key);
+        frame
+    }
+
+    /// The event that a connection's own progress has made due.
+    fn due_event(&self, slot: Slot) -> Option<Event> {
+        let pair = &self.pairs[slot];
+        let is_idle = pair.busy == 0 && pair.answers.is_empty();
+        match pair.state {
+            State::ReqSent | State::RepSent if pair.leaving && is_idle => Some(Event::Disconnect),
+            State::Established if pair.leaving => Some(Event::Disconnect),
+            State::Draining if is_idle => Some(Event::Drained),
+            State::DreqReceived | State::DrepReceived if pair.received() == self.setups[slot].their_tally => {
+                Some(Event::Settled)
+            }
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn needs_tending(&self, slot: Slot) -> bool {
+        let (pair, setup) = (&self.pairs[slot], &self.setups[slot]);
+        setup.owed != 0
+            || setup.wait != 0
+            || pair.state.is_parting()
+            || pair.leaving && self.due_event(slot).is_some()
+    }
+
+    /// Clears the state of a connection that has ended, but not its count of stored messages.
+    pub(super) fn reset(&mut self, slot: Slot) {
+        self.unschedule(slot);
+        self.pairs[slot] = Pair { held: self.pairs[slot].held, ..Pair::new_zeroed() };
+        self.setups[slot] = Setup::new_zeroed();
+    }
+}

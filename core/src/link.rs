@@ -1,0 +1,330 @@
+//! What the engine needs from a transport: a way to move frames, and optional shortcuts to a peer's memory.
+//!
+//! A link opens *paths*. The first to a peer comes from [`Link::dial`], or appears when a peer's frame
+//! arrives on it; it carries the connection frames, and data too if it is reliable. More data paths come
+//! from [`Link::offer`] and [`Link::join`].
+
+#![allow(unsafe_code)]
+
+mod both;
+mod frame;
+mod loopback;
+
+pub use both::Both;
+pub use frame::Frame;
+pub use loopback::Loopback;
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use crate::ticket::Ticket;
+use crate::{Access, Address, Contact, Error};
+
+/// Every path carries frames of this many bytes.
+pub const MIN_FRAME: usize = 320;
+
+/// The most data paths that one connection uses.
+pub const MAX_PATHS: usize = 4;
+
+/// A link's name for one path. A link may reuse it once the path is closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
+pub struct Path(pub u32);
+
+/// The engine's name for the connection that a path serves. The link hands it back with each event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner(pub(crate) u32);
+
+impl Owner {
+    /// The owner of a path that a peer has opened, until the engine binds it.
+    pub const NOBODY: Self = Self(0);
+}
+
+/// What a path guarantees about its frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Delivery {
+    /// They may be lost, doubled or reordered. Only connection frames travel so.
+    Lossy,
+    /// Each arrives once, in any order.
+    Reliable,
+    /// Each arrives once, in order.
+    Ordered,
+}
+
+/// A path's shortcut to the peer's memory. The engine uses frames wherever it is absent or refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
+#[repr(u8)]
+pub enum Shortcut {
+    /// There is none.
+    None = 0,
+    /// [`Link::view`] maps it. The path must be ordered, and its connection's quickest.
+    Mapped,
+    /// [`Link::transfer`] has a device read and write it.
+    Device,
+}
+
+/// The fixed properties of a path.
+#[derive(Clone, Copy, Debug)]
+pub struct PathInfo {
+    /// The link's name, for people.
+    pub link: &'static core::ffi::CStr,
+    /// What it guarantees.
+    pub delivery: Delivery,
+    /// The longest frame that it always accepts, at least [`MIN_FRAME`].
+    pub max_frame: usize,
+    /// Shorter messages keep to quicker paths, where the connection has any.
+    pub min_message: usize,
+    /// Its way to the peer's memory.
+    pub shortcut: Shortcut,
+    /// The length from which a message is better off with the shortcut than with frames.
+    pub shortcut_from: usize,
+}
+
+/// Memory opened to a peer, in terms that only the link understands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Window {
+    /// A segment or a remote key. Zero means that there is no window.
+    pub name: U64,
+    /// An offset or an address. The engine adds to it to reach further in.
+    pub start: U64,
+}
+
+impl Window {
+    pub(crate) const NONE: Self = Self { name: U64::ZERO, start: U64::ZERO };
+
+    #[inline(always)]
+    pub(crate) fn get(self) -> Option<Self> {
+        (self.name != U64::ZERO).then_some(self)
+    }
+
+    #[inline(always)]
+    pub(crate) fn plus(self, offset: u64) -> Self {
+        Self { start: self.start.get().wrapping_add(offset).into(), ..self }
+    }
+}
+
+/// Why memory is opened to a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exposure {
+    /// For one message, until [`Link::withdraw`].
+    Message(Access),
+    /// For as long as this region stays registered. A link that cannot close the window then must refuse.
+    Region(Access),
+}
+
+/// Whether the device may wait for more frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Post {
+    /// The frame goes now.
+    Now,
+    /// [`Link::ring`] follows before the engine returns to its caller.
+    Batched,
+}
+
+/// Whether a poll goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Flow {
+    /// Deliver more.
+    Continue,
+    /// Deliver nothing more in this poll. The next one should start with another path.
+    Pause,
+}
+
+/// Which side of a message a [`Ticket`] is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// This side receives.
+    Inbound,
+    /// This side sends.
+    Outbound,
+}
+
+/// The engine's name for a device transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TransferId(pub(crate) u64);
+
+/// A copy between local memory and a peer's window, for a device to make.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    /// Handed back on completion.
+    pub id: TransferId,
+    /// `READ` fills the local memory from the window, and `WRITE` does the reverse.
+    pub access: Access,
+    /// The peer's side.
+    pub window: Window,
+    /// This side. It is the device's until the transfer completes.
+    pub local: *mut u8,
+    /// The length.
+    pub len: usize,
+}
+
+/// What links tell each other while connecting: at most one record for each kind of link.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub struct Offer([u8; 96]);
+
+impl Offer {
+    /// Adds a record under a non-zero `kind`. Returns false if it does not fit.
+    pub fn add(&mut self, kind: u8, record: &[u8]) -> bool {
+        let used: usize = self.records().map(|(_, record)| record.len() + 2).sum();
+        let Some([head_kind, len, bytes @ ..]) = self.0.get_mut(used..used + record.len() + 2) else {
+            return false;
+        };
+        (*head_kind, *len) = (kind, record.len() as u8);
+        bytes.copy_from_slice(record);
+        true
+    }
+
+    /// The record of this kind.
+    pub fn find(&self, kind: u8) -> Option<&[u8]> {
+        self.records().find_map(|(found, record)| (found == kind).then_some(record))
+    }
+
+    fn records(&self) -> impl Iterator<Item = (u8, &[u8])> {
+        let mut rest = &self.0[..];
+        core::iter::from_fn(move || {
+            let &[kind @ 1..=u8::MAX, len] = rest.split_off(..2)? else { return None };
+            Some((kind, rest.split_off(..usize::from(len))?))
+        })
+    }
+}
+
+/// Where a poll delivers. The engine is the only implementation that matters.
+pub trait Sink {
+    /// A frame has arrived. Its bytes are the link's again when this returns.
+    fn frame(&mut self, owner: Owner, path: Path, frame: Frame<'_>) -> Flow;
+
+    /// The path is dead, every frame that came on it has been delivered, and its peer has stopped using
+    /// our memory. It is reported once, and stays valid until the engine closes it.
+    fn down(&mut self, owner: Owner, path: Path, cause: Error) -> Flow;
+
+    /// A transfer has ended. What it wrote is visible to the CPU on the side that it was written to.
+    fn transferred(&mut self, id: TransferId, result: Result<(), Error>);
+}
+
+/// A transport. It moves frames and knows nothing of what is in them.
+///
+/// # Safety
+/// [`Self::send`] and [`Self::view`] give out only memory that is valid as they describe. A transfer's
+/// local memory is not touched once it is reported, or once the link is dropped.
+pub unsafe trait Link {
+    /// Writes how peers first reach this link.
+    fn describe(&self, contact: &mut Contact);
+
+    /// Opens the first path to an address, without waiting for the peer.
+    ///
+    /// # Errors
+    /// [`Error::Unreachable`] if this link does not lead there, [`Error::Busy`] to be asked again later.
+    fn dial(&mut self, address: &Address, owner: Owner) -> Result<Path, Error>;
+
+    /// Opens an ordered path whose frames come back on the same path.
+    ///
+    /// # Errors
+    /// [`Error::Unreachable`] if this link has none. [`Loopback`] adds one to any link.
+    fn dial_self(&mut self, _owner: Owner) -> Result<Path, Error> {
+        Err(Error::Unreachable)
+    }
+
+    /// Gives an owner to a path that the peer opened.
+    fn bind(&mut self, path: Path, owner: Owner);
+
+    /// Opens this side of further data paths, and describes them in `offer`. Each is shown to `opened`,
+    /// which returns false if the connection has no room for it: the link then closes it.
+    /// `first` describes the path that the connection already has, which may be another link's.
+    fn offer(
+        &mut self,
+        _first: &PathInfo,
+        _owner: Owner,
+        _offer: &mut Offer,
+        _opened: &mut dyn FnMut(Path) -> bool,
+    ) {
+    }
+
+    /// Connects an offered path to its other end. Returns false if the peer's offer has none.
+    fn join(&mut self, _path: Path, _theirs: &Offer) -> bool {
+        false
+    }
+
+    /// Ends a path. Frames already sent still arrive, and the peer then sees it go down.
+    fn close(&mut self, path: Path);
+
+    /// As [`Self::close`], but keeps the path until it is reported down: the peer has a view of our memory.
+    fn shut(&mut self, _path: Path) {}
+
+    /// A path's fixed properties.
+    fn info(&self, path: Path) -> PathInfo;
+
+    /// The best length for the next frames of a long message, at least [`PathInfo::max_frame`].
+    fn bulk_frame(&self, path: Path) -> usize {
+        self.info(path).max_frame
+    }
+
+    /// Reserves `len` bytes, has `fill` write them in place, and commits them.
+    ///
+    /// Returns false, without calling `fill`, if there is no room: poll, then try again. A frame that was
+    /// committed, and rung for if it was batched, arrives with no further call.
+    fn send(&mut self, path: Path, len: usize, post: Post, fill: impl FnOnce(*mut u8)) -> bool;
+
+    /// Rings the doorbell for batched frames.
+    fn ring(&mut self, _path: Path) {}
+
+    /// How many of the frames sent on an ordered path its peer has yet to take, if the link can tell.
+    fn unread(&self, _path: Path) -> Option<u32> {
+        None
+    }
+
+    /// Delivers a bounded number of events. Returns whether there were any.
+    fn poll(&mut self, sink: &mut impl Sink) -> bool;
+
+    /// Opens local memory to the peer, if the path's shortcut can reach it.
+    fn expose(&mut self, _path: Path, _start: *mut u8, _len: usize, _why: Exposure) -> Option<Window> {
+        None
+    }
+
+    /// Closes a message's window on a [`Shortcut::Device`] path. Later transfers through it fail.
+    fn withdraw(&mut self, _path: Path, _window: Window) {}
+
+    /// `len` bytes of a peer's window, valid until the link is next polled or the path is closed.
+    ///
+    /// Asked again after a read, it refuses if the peer may have taken the memory back meanwhile.
+    fn view(&mut self, _path: Path, _window: Window, _len: usize, _access: Access) -> Option<*mut u8> {
+        None
+    }
+
+    /// One of the [`crate::ticket::TICKETS`] words that a [`Shortcut::Mapped`] path shares in each direction.
+    fn ticket(&self, _path: Path, _direction: Direction, _index: u8) -> Option<&Ticket> {
+        None
+    }
+
+    /// Starts a transfer. It is reported exactly once, even if the path is closed first.
+    ///
+    /// # Safety
+    /// The local memory is valid for the access until then.
+    ///
+    /// # Errors
+    /// [`Error::Busy`] to be asked again after a poll. Any other error makes the engine use frames.
+    unsafe fn transfer(&mut self, _path: Path, _transfer: Transfer) -> Result<(), Error> {
+        Err(Error::Unreachable)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_offer_holds_records_until_it_is_full() {
+        let mut offer = Offer::new_zeroed();
+        assert!(offer.add(1, b"first") && offer.add(2, &[7; 87]));
+        assert!(!offer.add(3, b""));
+        assert_eq!(
+            (offer.find(1), offer.find(2), offer.find(3)),
+            (Some(&b"first"[..]), Some(&[7; 87][..]), None)
+        );
+    }
+
+    #[test]
+    fn a_record_that_overruns_the_offer_is_absent() {
+        assert_eq!(Offer([200; 96]).find(200), None);
+    }
+}

@@ -1,0 +1,72 @@
+//! Received bytes that their sender could still change.
+
+use core::marker::PhantomData;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+/// The unread part of a frame. It is never a slice: each value is copied out once, and only the copy is used.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    start: *const u8,
+    len: usize,
+    loan: PhantomData<&'a [u8]>,
+}
+
+impl<'a> Frame<'a> {
+    /// A frame in memory that others may write.
+    ///
+    /// # Safety
+    /// The `len` bytes at `start` are readable for `'a`.
+    #[inline(always)]
+    pub unsafe fn from_raw(start: *const u8, len: usize) -> Self {
+        Self { start, len, loan: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    pub(crate) fn start(&self) -> *const u8 {
+        self.start
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, len: usize) -> Option<*const u8> {
+        self.len = self.len.checked_sub(len)?;
+        let next = self.start.wrapping_add(len);
+        Some(core::mem::replace(&mut self.start, next))
+    }
+
+    /// Copies out the next value.
+    #[inline(always)]
+    pub(crate) fn take<T: FromBytes>(&mut self) -> Option<T> {
+        // SAFETY: `advance` found the bytes inside the frame, and any bytes are a valid `T`.
+        let value = unsafe { self.advance(size_of::<T>())?.cast::<T>().read_unaligned() };
+        // Keeps the compiler from reading the frame again in place of the copy.
+        core::sync::atomic::compiler_fence(crate::sync::Ordering::Acquire);
+        Some(value)
+    }
+
+    /// Copies out the next two values, with one check of the length.
+    #[inline(always)]
+    pub(crate) fn take_pair<A: FromBytes, B: FromBytes>(&mut self) -> Option<(A, B)> {
+        if self.len < size_of::<A>() + size_of::<B>() { None } else { self.take().zip(self.take()) }
+    }
+
+    /// Copies out as much of a value as there is, and leaves the rest of it zero.
+    pub(crate) fn padded<T: FromBytes + IntoBytes>(self) -> T {
+        let mut value = T::new_zeroed();
+        let len = self.len.min(size_of::<T>());
+        // SAFETY: both sides have `len` bytes, and the value is private.
+        unsafe { crate::buffer::copy(self.start, value.as_mut_bytes().as_mut_ptr(), len) };
+        value
+    }
+}
+
+impl<'a> From<&'a [u8]> for Frame<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self { start: bytes.as_ptr(), len: bytes.len(), loan: PhantomData }
+    }
+}
