@@ -1,0 +1,172 @@
+//! What the link does by the clock, and how it goes to sleep.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use doorbell_core::bell::{Attention, Reason};
+use doorbell_core::link::{Link, Owner, Path};
+use doorbell_sys::barrier;
+
+use super::Shm;
+use super::channel::Life;
+use super::sockets::Source;
+
+/// A channel that has brought nothing for this long is parked.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
+
+/// A wide ring that has carried nothing long for this long is narrowed.
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+
+impl Shm {
+    /// Notices new and dead peers, and keeps polling and memory in step with the traffic.
+    pub(crate) fn do_chores(&mut self, now: Duration) {
+        if self.deaf_until.take_if(|until| *until <= now).is_some() {
+            self.deaf_until =
+                self.poller.add(&self.listener, Source::Listener.token()).err().map(|_| now + TRIM_INTERVAL);
+        }
+        self.read_sockets(now);
+        self.widen_rings();
+        if now >= self.next_sweep {
+            self.next_sweep = now + SWEEP_INTERVAL;
+            self.park_idle();
+        }
+        if now >= self.next_trim {
+            self.next_trim = now + TRIM_INTERVAL;
+            self.trim();
+        }
+    }
+
+    /// A sender that finds its ring full asks for the whole of it. Both sides pay, so both must agree.
+    fn widen_rings(&mut self) {
+        for &path in &self.active {
+            let Some(channel) = self.channels[path as usize].as_deref_mut() else { continue };
+            if !channel.grants_wide
+                && self.wide_in < self.tuning.wide_rings
+                && channel.their_side().wants_wide.load(Relaxed) != 0
+            {
+                channel.our_side().grants_wide.store(1, Relaxed);
+                (channel.grants_wide, self.wide_in) = (true, self.wide_in + 1);
+            }
+            if !std::mem::take(&mut channel.is_cramped) {
+                continue;
+            }
+            if !channel.holds_wide && self.wide_out < self.tuning.wide_rings {
+                channel.our_side().wants_wide.store(1, Relaxed);
+                if channel.their_side().grants_wide.load(Relaxed) != 0 {
+                    (channel.holds_wide, self.wide_out) = (true, self.wide_out + 1);
+                }
+            }
+            if channel.holds_wide && channel.ring.span() == channel.narrow {
+                channel.ring.set_span(self.tuning.wide);
+                channel.was_bulky = true;
+            }
+        }
+    }
+
+    /// Gives back what has not been needed for a while.
+    fn trim(&mut self) {
+        self.refresh_segments();
+        for path in 0..self.channels.len() as u32 {
+            let Some(channel) = self.channels[path as usize].as_deref_mut() else { continue };
+            channel.drop_dead_views();
+            if channel.grants_wide && channel.their_side().wants_wide.load(Relaxed) == 0 {
+                channel.our_side().grants_wide.store(0, Relaxed);
+                (channel.grants_wide, self.wide_in) = (false, self.wide_in - 1);
+            }
+            let was_bulky = std::mem::take(&mut channel.was_bulky);
+            if !was_bulky && channel.holds_wide && channel.ring.unread() == 0 {
+                channel.ring.set_span(channel.narrow);
+                channel.trim_ring();
+                (channel.holds_wide, self.wide_out) = (false, self.wide_out - 1);
+            }
+            if !(was_bulky && channel.holds_wide) && channel.ring.span() == channel.narrow {
+                channel.our_side().wants_wide.store(0, Relaxed);
+            }
+            // A caller that brought rings but no request is hung up on. A real one dials again.
+            if channel.owner == Owner::NOBODY && std::mem::replace(&mut channel.is_overdue, true) {
+                self.close(Path(path));
+            } else if channel.owes_welcome {
+                self.send_welcome(path);
+            }
+        }
+    }
+
+    pub(super) fn refresh_segments(&mut self) {
+        if self.segments.refresh() {
+            for channel in self.channels.iter_mut().flatten() {
+                channel.offered.retain(|&name| self.segments.has(name));
+            }
+        }
+    }
+
+    /// Stops polling the channels that have been idle since the last sweep. A lone one costs nothing.
+    fn park_idle(&mut self) {
+        if self.active.len() < 2 || self.is_asleep {
+            return;
+        }
+        let mut any = false;
+        for channel in self.channels.iter_mut().flatten().filter(|channel| channel.is_active) {
+            if !std::mem::take(&mut channel.was_busy) && channel.life == Life::Up {
+                channel.our_side().attention.request(Reason::FRAMES);
+                (channel.is_active, any) = (false, true);
+            }
+        }
+        let fenced = any && self.barrier();
+        self.active.retain(|&path| {
+            let Some(channel) = self.channels[path as usize].as_deref_mut() else { return false };
+            if !channel.is_active && (!fenced || channel.ring.has_frame()) {
+                channel.our_side().attention.withdraw();
+                channel.is_active = true;
+            }
+            channel.is_active
+        });
+    }
+
+    /// The waiter's side of the fence. Returns false if it did not reach the senders this time.
+    fn barrier(&mut self) -> bool {
+        let mut fenced = true;
+        Attention::barrier(|| fenced = !self.fences_others || barrier::fence_others().is_ok());
+        if !fenced {
+            self.trouble.print("membarrier is forbidden, so each send to this process pays for a fence");
+            self.fences_others = false;
+            self.channels.iter().flatten().for_each(|channel| channel.our_side().attention.require_fence());
+        }
+        fenced
+    }
+
+    /// Asks every peer to wake us. Returns when we must wake by ourselves: `now` if there is news already.
+    /// The next poll ends the arrangement.
+    pub(crate) fn prepare_to_sleep(&mut self, now: Duration) -> Option<Duration> {
+        for &path in &self.active {
+            let Some(channel) = self.channels[path as usize].as_deref() else { continue };
+            channel.our_side().attention.request(if channel.is_blocked {
+                Reason::all()
+            } else {
+                Reason::FRAMES
+            });
+        }
+        self.is_asleep = true;
+        let mut has_news = !self.active.is_empty() && !self.barrier();
+        for &path in &self.active {
+            let Some(channel) = self.channels[path as usize].as_deref_mut() else { continue };
+            has_news |= channel.ring.has_frame()
+                | (std::mem::take(&mut channel.is_blocked) && channel.ring.peer_has_advanced());
+        }
+        // Either way the bell is not silent now, so the next poll calls `wake_up`.
+        if !self.bell.fall_asleep() || has_news { Some(now) } else { self.deaf_until }
+    }
+
+    pub(crate) fn sleep(&mut self, timeout: Option<Duration>) {
+        if let Err(cause) = self.poller.sleep(timeout) {
+            self.trouble.print(crate::Error::system("sleep, so waits yield instead", &cause));
+            std::thread::yield_now();
+        }
+    }
+
+    pub(super) fn wake_up(&mut self) {
+        self.is_asleep = false;
+        for &path in &self.active {
+            self.channels[path as usize].iter().for_each(|channel| channel.our_side().attention.withdraw());
+        }
+    }
+}

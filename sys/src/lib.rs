@@ -1,0 +1,15 @@
+//! The Linux interfaces that Doorbell stands on. This crate translates, and decides nothing.
+//!
+//! Every descriptor that it makes is closed on `exec`, and every socket is non-blocking.
+
+pub mod barrier;
+mod fork;
+mod memory;
+mod poll;
+pub mod process;
+mod socket;
+
+pub use fork::{ForkLocal, Unavailable};
+pub use memory::{Mapping, MemoryFile, page_size, total_memory};
+pub use poll::Poller;
+pub use socket::{Listener, Packet, Socket};

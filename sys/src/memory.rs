@@ -1,0 +1,189 @@
+//! Mappings, and the nameless files through which processes share them.
+
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::{NonNull, null_mut};
+
+use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
+use rustix::mm::{Advice, MapFlags, ProtFlags};
+
+/// The size of a page.
+pub fn page_size() -> usize {
+    rustix::param::page_size()
+}
+
+/// The machine's memory and swap together, in bytes.
+pub fn total_memory() -> u64 {
+    let info = rustix::system::sysinfo();
+    (info.totalram as u64 + info.totalswap as u64) * u64::from(info.mem_unit)
+}
+
+/// Mapped memory, unmapped on drop. Its pages cost nothing until they are touched.
+#[derive(Debug)]
+pub struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: it owns a range of addresses, and gives out only raw pointers into it.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Private zeroed memory, in small pages so that sparse use stays cheap. A forked child sees zeros.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn private(len: usize) -> io::Result<Self> {
+        let (rights, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let mapping = Self::new(unsafe { rustix::mm::mmap_anonymous(null_mut(), len, rights, flags) }?, len)?;
+        // SAFETY: the range is the new mapping, and neither advice changes what this process sees.
+        unsafe {
+            // A kernel without huge pages refuses this, and has no need of it.
+            _ = rustix::mm::madvise(mapping.start.as_ptr().cast(), len, Advice::LinuxNoHugepage);
+            rustix::mm::madvise(mapping.start.as_ptr().cast(), len, Advice::LinuxWipeOnFork)?;
+        }
+        Ok(mapping)
+    }
+
+    fn new(start: *mut std::ffi::c_void, len: usize) -> io::Result<Self> {
+        Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
+    }
+
+    /// The first byte, aligned to a page.
+    #[inline(always)]
+    pub fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    /// The length in bytes, which is never zero.
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Leaves the mapping out of forked children, so that they do not keep its memory alive.
+    ///
+    /// # Safety
+    /// No child uses or drops it.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub unsafe fn hide_from_children(&self) -> io::Result<()> {
+        // SAFETY: the range is this mapping, and the caller answers for children.
+        Ok(unsafe { rustix::mm::madvise(self.start.as_ptr().cast(), self.len, Advice::LinuxDontFork) }?)
+    }
+
+    /// Gives whole pages of a writable shared mapping back to the kernel. They read as zeros afterwards.
+    ///
+    /// # Safety
+    /// The range is within the mapping, and nobody needs what is in it.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub unsafe fn discard(&self, offset: usize, len: usize) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { rustix::mm::madvise(self.start.add(offset).as_ptr().cast(), len, Advice::LinuxRemove) }?)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is this value's own. Unmapping a whole mapping cannot fail.
+        _ = unsafe { rustix::mm::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
+
+/// Memory with a descriptor and no name. Its size is sealed, so a mapping of it can never fault.
+#[derive(Debug)]
+pub struct MemoryFile {
+    file: OwnedFd,
+    len: usize,
+}
+
+impl MemoryFile {
+    /// `len` zero bytes. The `label` shows in `/proc`, and names nothing.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn new(label: &CStr, len: usize) -> io::Result<Self> {
+        let file = rustix::fs::memfd_create(label, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        rustix::fs::ftruncate(&file, len as u64)?;
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
+        Ok(Self { file, len })
+    }
+
+    /// A file that another process has sent.
+    ///
+    /// # Errors
+    /// If it is not memory whose size is sealed.
+    pub fn adopt(file: OwnedFd) -> io::Result<Self> {
+        if !rustix::fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK) {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "the shared memory could shrink"));
+        }
+        let len = usize::try_from(rustix::fs::fstat(&file)?.st_size).map_err(io::Error::other)?;
+        Ok(Self { file, len })
+    }
+
+    /// The length in bytes.
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Forbids writing, except through the mappings that exist now.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn forbid_new_writers(&self) -> io::Result<()> {
+        Ok(rustix::fs::fcntl_add_seals(&self.file, SealFlags::FUTURE_WRITE)?)
+    }
+
+    /// Backs a range with memory now, so that a shortage is an error here and not a signal later.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn commit(&self, offset: usize, len: usize) -> io::Result<()> {
+        Ok(rustix::io::retry_on_intr(|| {
+            rustix::fs::fallocate(&self.file, FallocateFlags::empty(), offset as u64, len as u64)
+        })?)
+    }
+
+    /// Maps all of it, shared.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn map(&self, writable: bool) -> io::Result<Mapping> {
+        let rights = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start =
+            unsafe { rustix::mm::mmap(null_mut(), self.len, rights, MapFlags::SHARED, &self.file, 0) }?;
+        Mapping::new(start, self.len)
+    }
+}
+
+impl AsFd for MemoryFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_could_shrink_is_refused() {
+        let file = rustix::fs::memfd_create(c"test", MemfdFlags::ALLOW_SEALING).unwrap();
+        assert_eq!(MemoryFile::adopt(file).unwrap_err().kind(), io::ErrorKind::InvalidData);
+    }
+
+    #[test]
+    fn a_read_only_file_cannot_be_mapped_for_writing() {
+        let file = MemoryFile::new(c"test", page_size()).unwrap();
+        file.forbid_new_writers().unwrap();
+        assert!(file.map(true).is_err() && file.map(false).is_ok());
+    }
+}

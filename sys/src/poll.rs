@@ -1,0 +1,66 @@
+//! Waiting for many descriptors: `epoll`.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+
+const BATCH: usize = 64;
+
+/// A set of descriptors. It is itself readable while any of them is.
+#[derive(Debug)]
+pub struct Poller(OwnedFd);
+
+impl Poller {
+    /// An empty set.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(epoll::create(CreateFlags::CLOEXEC)?))
+    }
+
+    /// Reports `token` for as long as `source` is readable or hung up.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn add(&self, source: impl AsFd, token: u64) -> io::Result<()> {
+        Ok(epoll::add(&self.0, source, EventData::new_u64(token), EventFlags::IN)?)
+    }
+
+    /// Stops reporting `source`, if it is in the set. Closing it would not, if a forked child has a copy.
+    pub fn remove(&self, source: impl AsFd) {
+        _ = epoll::delete(&self.0, source);
+    }
+
+    /// The tokens of some of the sources that are ready now.
+    pub fn ready(&self) -> impl Iterator<Item = u64> + use<> {
+        let (mut events, mut tokens) = ([MaybeUninit::uninit(); BATCH], [0; BATCH]);
+        let ready = epoll::wait(&self.0, &mut events, Some(&Timespec::default()))
+            .map_or(&mut [][..], |ready| ready.0);
+        tokens.iter_mut().zip(&*ready).for_each(|(token, event)| *token = { event.data }.u64());
+        tokens.into_iter().take(ready.len())
+    }
+
+    /// Sleeps until a source is ready, a signal comes or the time is up.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn sleep(&self, timeout: Option<Duration>) -> io::Result<()> {
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        match rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::IN)], timeout.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
