@@ -6,6 +6,8 @@ use core::ffi::c_void;
 
 use zerocopy::FromZeros;
 
+use crate::copy::copy;
+
 /// One piece of a scattered buffer. It has the layout of `struct iovec`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -159,57 +161,11 @@ impl Way {
     }
 }
 
-/// Copies `len` bytes, with no call for sixteen or fewer. The ranges may overlap.
-///
-/// # Safety
-/// `from` is readable and `to` writable for `len` bytes. With a length of zero neither is used.
-#[inline(always)]
-pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    /// Covers the range with two words, one at each end.
-    #[inline(always)]
-    unsafe fn ends<W>(from: *const u8, to: *mut u8, len: usize) {
-        let last = len - size_of::<W>();
-        // SAFETY: the caller has checked that the range is at least one word long.
-        unsafe {
-            let words = (from.cast::<W>().read_unaligned(), from.add(last).cast::<W>().read_unaligned());
-            to.cast::<W>().write_unaligned(words.0);
-            to.add(last).cast::<W>().write_unaligned(words.1);
-        }
-    }
-    use core::mem::MaybeUninit as Any;
-    // SAFETY: the caller's promise, and each arm's length is between one and two of its words.
-    unsafe {
-        if len.wrapping_sub(8) <= 8 {
-            ends::<Any<u64>>(from, to, len);
-        } else if len > 16 {
-            core::ptr::copy(from, to, len);
-        } else if len >= 4 {
-            ends::<Any<u32>>(from, to, len);
-        } else if len >= 2 {
-            ends::<Any<u16>>(from, to, len);
-        } else if len == 1 {
-            ends::<Any<u8>>(from, to, len);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::vec::Vec;
 
     use super::*;
-
-    #[test]
-    fn copies_every_short_length_and_no_more() {
-        let from: [u8; 40] = core::array::from_fn(|i| i as u8 + 1);
-        for len in 0..from.len() {
-            let mut to = [0; 40];
-            // SAFETY: both arrays are longer than `len`.
-            unsafe { copy(from.as_ptr(), to.as_mut_ptr(), len) };
-            assert_eq!(to[..len], from[..len]);
-            assert!(to[len..].iter().all(|&byte| byte == 0));
-        }
-    }
 
     #[test]
     fn walks_pieces_in_any_order() {

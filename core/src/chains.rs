@@ -1,5 +1,7 @@
 //! A hash index over a table, whose chains keep the order of insertion.
 
+#![allow(unsafe_code)]
+
 use zerocopy::FromZeros;
 
 use crate::table::{Id, Table};
@@ -23,12 +25,15 @@ struct Node<K> {
 }
 
 /// The buckets in use double as entries arrive, so that a small index stays in a few cache lines.
+///
+/// Its user counts the entries, and calls [`Self::reserve`] as they become more.
 pub(crate) struct Chains<'m, K> {
     buckets: &'m mut [Id<K>],
     nodes: Table<'m, Node<K>, K>,
-    /// A hash shifted right by this is its bucket.
+    /// A hash shifted right by this is its bucket, which is always within `buckets`.
     shift: u32,
-    len: u32,
+    /// More entries than this call for more buckets.
+    comfortable: u32,
 }
 
 impl<'m, K> Chains<'m, K> {
@@ -37,17 +42,30 @@ impl<'m, K> Chains<'m, K> {
     }
 
     pub(crate) const fn size(capacity: u32) -> usize {
-        Memory::size_of::<Id<K>>(Self::bucket_count(capacity)) + Table::<Node<K>, K>::size(capacity)
+        Memory::size_of::<Id<K>>(Self::bucket_count(capacity))
+            .saturating_add(Table::<Node<K>, K>::size(capacity))
     }
 
     pub(crate) fn new(memory: &mut Memory<'m>, capacity: u32) -> Result<Self, Error> {
         let buckets = memory.take(Self::bucket_count(capacity))?;
-        Ok(Self { buckets, nodes: Table::new(memory, capacity)?, shift: 31, len: 0 })
+        Ok(Self { buckets, nodes: Table::new(memory, capacity)?, shift: 31, comfortable: 0 })
+    }
+
+    /// The same index by value, for a loop that does not [`Self::reserve`]. See [`Table::reborrow`].
+    #[inline(always)]
+    pub(crate) fn reborrow(&mut self) -> Chains<'_, K> {
+        Chains {
+            buckets: self.buckets,
+            nodes: self.nodes.reborrow(),
+            shift: self.shift,
+            comfortable: u32::MAX,
+        }
     }
 
     #[inline(always)]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.len == 0
+    fn bucket(&mut self, hash: u32) -> &mut Id<K> {
+        // SAFETY: there are at least two buckets, and `grow` lowers the shift only while they suffice.
+        unsafe { self.buckets.get_unchecked_mut((hash >> self.shift) as usize) }
     }
 
     #[inline(always)]
@@ -55,12 +73,12 @@ impl<'m, K> Chains<'m, K> {
         self.nodes[id].prev != Id::NONE
     }
 
-    /// The earliest inserted entry with this hash that `wanted` accepts.
+    /// The earliest inserted entry that may have this hash and that `wanted` accepts.
     #[inline(always)]
-    pub(crate) fn find(&self, hash: u32, mut wanted: impl FnMut(Id<K>) -> bool) -> Option<Id<K>> {
-        let first = self.buckets[(hash >> self.shift) as usize].get()?;
+    pub(crate) fn find(&mut self, hash: u32, mut wanted: impl FnMut(Id<K>) -> bool) -> Option<Id<K>> {
+        let first = self.bucket(hash).get()?;
         let mut id = first;
-        while !(self.nodes[id].hash == hash && wanted(id)) {
+        while !wanted(id) {
             id = self.nodes[id].next;
             if id == first {
                 return None;
@@ -71,32 +89,8 @@ impl<'m, K> Chains<'m, K> {
 
     #[inline(always)]
     pub(crate) fn insert(&mut self, id: Id<K>, hash: u32) {
-        self.len += 1;
-        let in_use = (u32::MAX >> self.shift) + 1;
-        if self.len > in_use / SPARSENESS && (in_use as usize) < self.buckets.len() {
-            self.grow(in_use as usize);
-        }
-        self.append(id, hash);
-    }
-
-    #[inline(always)]
-    pub(crate) fn remove(&mut self, id: Id<K>) {
-        self.len -= 1;
-        let Node { prev, next, hash } = self.nodes[id];
-        self.nodes[prev].next = next;
-        self.nodes[next].prev = prev;
-        self.nodes[id].prev = Id::NONE;
-        let bucket = &mut self.buckets[(hash >> self.shift) as usize];
-        if *bucket == id {
-            *bucket = if next == id { Id::NONE } else { next };
-        }
-    }
-
-    #[inline(always)]
-    fn append(&mut self, id: Id<K>, hash: u32) {
-        let bucket = &mut self.buckets[(hash >> self.shift) as usize];
-        let Some(first) = bucket.get() else {
-            *bucket = id;
+        let Some(first) = self.bucket(hash).get() else {
+            *self.bucket(hash) = id;
             self.nodes[id] = Node { prev: id, next: id, hash };
             return;
         };
@@ -105,16 +99,44 @@ impl<'m, K> Chains<'m, K> {
         self.nodes[id] = Node { prev: last, next: first, hash };
     }
 
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, id: Id<K>) {
+        let Node { prev, next, hash } = self.nodes[id];
+        self.nodes[id].prev = Id::NONE;
+        if next == id {
+            *self.bucket(hash) = Id::NONE;
+            return;
+        }
+        self.nodes[prev].next = next;
+        self.nodes[next].prev = prev;
+        if *self.bucket(hash) == id {
+            *self.bucket(hash) = next;
+        }
+    }
+
+    /// Makes sure that there are enough buckets for this many entries.
+    #[inline(always)]
+    pub(crate) fn reserve(&mut self, entries: u32) {
+        while entries > self.comfortable {
+            self.grow();
+        }
+    }
+
     /// Bucket `i` splits into `2i` and `2i + 1`. Going downwards, both have been emptied by then.
     #[cold]
-    fn grow(&mut self, in_use: usize) {
-        self.shift -= 1;
+    fn grow(&mut self) {
+        let in_use = (u32::MAX >> self.shift) as usize + 1;
+        if in_use >= self.buckets.len() {
+            self.comfortable = u32::MAX;
+            return;
+        }
+        (self.shift, self.comfortable) = (self.shift - 1, 2 * in_use as u32 / SPARSENESS);
         for bucket in (0..in_use).rev() {
             let Some(first) = core::mem::take(&mut self.buckets[bucket]).get() else { continue };
             let mut id = first;
             loop {
                 let Node { next, hash, .. } = self.nodes[id];
-                self.append(id, hash);
+                self.insert(id, hash);
                 id = next;
                 if id == first {
                     break;

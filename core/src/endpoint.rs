@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `op`, `parcel`, `pair`, `directory` | the tables: operations, stored frames, connections, known peers |
 //! | `send`, `receive`, `remote`, `request` | the owner's calls |
-//! | `arrive`, `control`, `target` | numbered frames, control frames, and peers' remote accesses |
+//! | `run`, `arrive`, `control`, `target` | numbered frames, control frames, and peers' remote accesses |
 //! | `service`, `rendezvous` | what is sent, and in which order |
 //! | `connect`, `setup`, `admit`, `teardown` | the life of a connection |
 
@@ -27,6 +27,7 @@ mod receive;
 mod remote;
 mod rendezvous;
 mod request;
+mod run;
 mod send;
 mod service;
 mod setup;
@@ -79,6 +80,8 @@ struct Engine<'m> {
     work: Table<'m, Work, Op>,
     posted: Posted<'m, Op>,
     store: Store<'m>,
+    /// A hint for which kind of run to try.
+    last_was_unexpected: bool,
     /// Finished operations that asked to be reported.
     completions: List<Op>,
     /// Connections with something to send or to wait out.
@@ -124,6 +127,7 @@ impl<'m, L: Link> Endpoint<'m, L> {
             work: Table::new(memory, capacity.requests)?,
             posted: Posted::new(memory, capacity.requests)?,
             store: Store::new(memory, &capacity)?,
+            last_was_unexpected: false,
             completions: List::EMPTY,
             scheduled: List::EMPTY,
             notice: None,
@@ -173,6 +177,12 @@ impl<'m, L: Link> Endpoint<'m, L> {
             return self.service() | arrived;
         }
         arrived
+    }
+
+    /// [`Self::progress`] as a call, for where it is not the innermost loop.
+    #[inline(never)]
+    pub fn progress_outlined(&mut self) -> bool {
+        self.progress()
     }
 }
 

@@ -26,6 +26,7 @@ mod blocks;
 mod buffer;
 mod chains;
 pub mod connection;
+mod copy;
 mod counters;
 mod credit;
 mod endpoint;

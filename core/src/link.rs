@@ -114,6 +114,9 @@ pub enum Exposure {
 /// Whether the device may wait for more frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Post {
+    /// The frame goes now, unless finding room would take any work. The engine follows a refusal with
+    /// another attempt, so that its shortest path has no call in it.
+    Quick,
     /// The frame goes now.
     Now,
     /// [`Link::ring`] follows before the engine returns to its caller.
@@ -191,8 +194,9 @@ impl Offer {
 
 /// Where a poll delivers. The engine is the only implementation that matters.
 pub trait Sink {
-    /// A frame has arrived. Its bytes are the link's again when this returns.
-    fn frame(&mut self, owner: Owner, path: Path, frame: Frame<'_>) -> Flow;
+    /// Frames have arrived. Each is the link's again when the next is asked for or this returns. Unless it
+    /// pauses, the sink takes all.
+    fn frames<'a>(&mut self, owner: Owner, path: Path, frames: impl Iterator<Item = Frame<'a>>) -> Flow;
 
     /// The path is dead, every frame that came on it has been delivered, and its peer has stopped using
     /// our memory. It is reported once, and stays valid until the engine closes it.

@@ -9,7 +9,7 @@ mod posted;
 mod standalone;
 mod unexpected;
 
-pub(crate) use posted::{Posted, Receive};
+pub(crate) use posted::{Posted, Quick, Receive};
 #[cfg(any(test, feature = "standalone-matcher"))]
 pub use standalone::Matcher;
 pub(crate) use unexpected::{Stored, Unexpected};

@@ -77,6 +77,12 @@ impl<T, K> Table<'_, T, K> {
         ((index as usize) < self.0.len()).then_some(Id(index, PhantomData))
     }
 
+    /// The same table by value, so that a loop need not load its address again after each write.
+    #[inline(always)]
+    pub(crate) fn reborrow(&mut self) -> Table<'_, T, K> {
+        Table(self.0, PhantomData)
+    }
+
     /// The address of a slot, valid for all the slots after it too.
     pub(crate) fn slots_from(&mut self, id: Id<K>) -> *mut T {
         self.0.as_mut_ptr().wrapping_add(id.0 as usize)
@@ -175,7 +181,9 @@ impl<'m, T: Linked + FromZeros> Pool<'m, T> {
             self.free = self.table[id].links().next;
             return Some(id);
         }
-        self.table.check(self.touched + 1).inspect(|_| self.touched += 1)
+        let id = self.table.check(self.touched + 1)?;
+        self.touched += 1;
+        Some(id)
     }
 
     #[inline(always)]

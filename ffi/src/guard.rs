@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use doorbell::raw::{Driver, ForkLocal, kind_of};
+use doorbell::raw::{Driver, Engine, ForkLocal, kind_of};
 use doorbell::{ErrorKind, Peer};
 
 use crate::Endpoint;
@@ -44,6 +44,22 @@ pub(crate) unsafe fn attempt<T>(
         owner.poison();
         Err(ErrorKind::Panicked)
     })
+}
+
+/// Runs one of the engine's short paths, which have no way to panic, without the cost of a guard.
+/// `None` sends the caller down its guarded path, which finds out what was wrong.
+///
+/// # Safety
+/// As for [`attempt`].
+#[inline(always)]
+pub(crate) unsafe fn short<T>(
+    endpoint: *mut Endpoint,
+    body: impl FnOnce(&mut Engine) -> Option<T>,
+) -> Option<T> {
+    // SAFETY: as in `attempt`.
+    let mut owner =
+        ManuallyDrop::new(unsafe { ForkLocal::<Driver>::from_raw(NonNull::new(endpoint)?.cast()) });
+    body(owner.get_mut().ok()?.engine())
 }
 
 /// As [`attempt`], for the whole of an entry point.

@@ -6,10 +6,10 @@ use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 
 use doorbell::raw::{self, Buffer, Claim, Piece, Started};
-use doorbell::{ErrorKind, Label, Match, Until};
+use doorbell::{ErrorKind, Label, Match, Peer, Until};
 use libc::iovec;
 
-use crate::guard::{Outcome, array, attempt, on, peer, required, sized, timeout};
+use crate::guard::{Outcome, array, on, peer, required, short, sized, timeout};
 use crate::requests::{Report, record, record_or_wait};
 use crate::{Endpoint, Request, Status};
 
@@ -119,16 +119,16 @@ unsafe fn sent_at_once(
 ) -> bool {
     // SAFETY: the common terms.
     let sent = unsafe {
-        attempt(
+        short(
             endpoint,
             #[inline(always)]
-            |driver| {
-                let buffer = Buffer::contiguous(required(buffer)?.as_ptr().cast(), length);
-                Ok(driver.engine().try_send_short(peer(to)?, Label::tag(tag), buffer))
+            |engine| {
+                let buffer = Buffer::contiguous(NonNull::new(buffer.cast_mut())?.as_ptr().cast(), length);
+                Some(engine.try_send_short(Peer::from_bits(to)?, Label::tag(tag), buffer))
             },
         )
     };
-    sent == Ok(true)
+    sent == Some(true)
 }
 
 /// Sends, and records the request or else waits.
@@ -183,12 +183,14 @@ pub unsafe extern "C" fn doorbell_post_send(
     let Ok(out) = required(request) else { return ErrorKind::InvalidArgument as c_int };
     // SAFETY: the common terms.
     unsafe {
-        if !sent_at_once(endpoint, peer, buffer, length, tag) {
-            return send(endpoint, peer, buffer, length, tag, request);
-        }
+        // Before the send, so that nothing is left to do after it.
         record(out, Started::Done(()));
+        if sent_at_once(endpoint, peer, buffer, length, tag) {
+            0
+        } else {
+            send(endpoint, peer, buffer, length, tag, request)
+        }
     }
-    0
 }
 
 /// Receives the oldest message from `peer` whose tag equals `tag` in the bits that are not in `ignore`.
@@ -232,22 +234,70 @@ pub unsafe extern "C" fn doorbell_post_recv(
 ) -> c_int {
     // SAFETY: the common terms.
     unsafe {
-        let posted = attempt(
+        match short(endpoint, |engine| Some(engine.has_unexpected())) {
+            Some(false) => post_recv_short(endpoint, peer, buffer, length, tag, ignore, request),
+            _ => take_or_post_recv(endpoint, peer, buffer, length, tag, ignore, request),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe extern "C" fn post_recv_short(
+    endpoint: *mut Endpoint,
+    peer: u32,
+    buffer: *mut c_void,
+    length: usize,
+    tag: u64,
+    ignore: u64,
+    request: *mut Request,
+) -> c_int {
+    // SAFETY: the common terms.
+    unsafe {
+        let posted = short(
             endpoint,
             #[inline(always)]
-            |driver| {
-                let (out, buffer) =
-                    (required(request)?, Buffer::contiguous(required(buffer)?.as_ptr().cast(), length));
+            |engine| {
+                let (out, buffer) = (
+                    NonNull::new(request)?,
+                    Buffer::contiguous(NonNull::new(buffer)?.as_ptr().cast(), length),
+                );
                 let posted =
-                    driver.engine().try_post(narrowed(Match::tag(tag).ignoring(ignore), peer)?, buffer);
-                Ok(posted.map(|posted| record(out, Started::<()>::Pending(posted))))
+                    engine.try_post(narrowed(Match::tag(tag).ignoring(ignore), peer).ok()?, buffer)?;
+                record(out, Started::<()>::Pending(posted));
+                Some(())
             },
         );
-        if posted == Ok(Some(())) {
-            0
-        } else {
-            post_recv(endpoint, peer, buffer, length, tag, ignore, request)
-        }
+        if posted.is_some() { 0 } else { post_recv(endpoint, peer, buffer, length, tag, ignore, request) }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn take_or_post_recv(
+    endpoint: *mut Endpoint,
+    source: u32,
+    buffer: *mut c_void,
+    length: usize,
+    tag: u64,
+    ignore: u64,
+    request: *mut Request,
+) -> c_int {
+    // SAFETY: the common terms.
+    unsafe {
+        let taken = short(
+            endpoint,
+            #[inline(always)]
+            |engine| {
+                let (out, buffer) = (
+                    NonNull::new(request)?,
+                    Buffer::contiguous(NonNull::new(buffer)?.as_ptr().cast(), length),
+                );
+                let status = engine
+                    .try_take_short(narrowed(Match::tag(tag).ignoring(ignore), source).ok()?, buffer)?;
+                record(out, Started::Done(status));
+                Some(())
+            },
+        );
+        if taken.is_some() { 0 } else { post_recv(endpoint, source, buffer, length, tag, ignore, request) }
     }
 }
 

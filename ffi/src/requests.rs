@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 
-use doorbell::raw::{self, Driver, Started};
+use doorbell::raw::{self, Driver, Engine, Started};
 use doorbell::{ErrorKind, Peer};
 
 use crate::Endpoint;
@@ -65,7 +65,7 @@ impl Report for () {
     #[inline(always)]
     unsafe fn report(self, status: *mut Status) {
         // SAFETY: the caller passes a valid status.
-        unsafe { (*status).error = 0 };
+        unsafe { ((*status).error, (*status).peer) = (0, 0) };
     }
 }
 
@@ -125,6 +125,34 @@ pub unsafe extern "C" fn doorbell_wait(endpoint: *mut Endpoint, request: *mut Re
         .unwrap_or_else(|kind| code(Err(kind)))
 }
 
+/// Takes the requests from `next` on while they are over, and returns the first that is not. It is a
+/// function of its own so that its loop has the registers to itself.
+#[inline(never)]
+unsafe fn take_finished(
+    engine: &mut Engine,
+    next: &mut *mut Request,
+    end: *mut Request,
+    errors: &mut c_int,
+) -> Outcome<Option<raw::Request>> {
+    let (mut request, mut any_errors, mut pending) = (*next, 0, None);
+    // SAFETY: the caller passes an array of requests that calls have filled in.
+    unsafe {
+        while request != end {
+            if (*request).handle != 0 {
+                let handle = raw::Request::from_bits((*request).handle);
+                let Some(status) = engine.take(handle)? else {
+                    pending = Some(handle);
+                    break;
+                };
+                request.write(Request { handle: 0, status: status.into() });
+            }
+            (any_errors, request) = (any_errors | (*request).status.error, request.add(1));
+        }
+    }
+    (*next, *errors) = (request, *errors | any_errors);
+    Ok(pending)
+}
+
 /// Waits for all the operations, and returns the first `status.error` that is not zero.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn doorbell_wait_all(
@@ -136,8 +164,9 @@ pub unsafe extern "C" fn doorbell_wait_all(
     let first_error = unsafe {
         attempt(endpoint, |driver| {
             let (requests, mut errors) = (array(requests, count)?.cast::<Request>(), 0);
-            for index in 0..count {
-                errors |= finish(driver, requests.add(index))?;
+            let (mut next, end) = (requests, requests.add(count));
+            while let Some(pending) = take_finished(driver.engine(), &mut next, end, &mut errors)? {
+                driver.wait_for_completion(pending);
             }
             let mut errors =
                 (0..count).take_while(|_| errors != 0).map(|index| (*requests.add(index)).status.error);

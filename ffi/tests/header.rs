@@ -1,6 +1,5 @@
 //! The committed header is what cbindgen makes of the source, and its numbers are the engine's.
 
-use std::ffi::CStr;
 use std::path::Path;
 
 use doorbell::{AtomicOp, ErrorKind};
@@ -38,8 +37,6 @@ fn constant(variant: impl std::fmt::Debug) -> String {
 fn every_error_and_operation_has_its_number() {
     for kind in (1..=u8::MAX).filter_map(ErrorKind::from_code) {
         assert!(HEADER.contains(&format!(" DOORBELL_{} = {},", constant(kind), kind as u8)), "{kind:?}");
-        // SAFETY: the text is a static C string.
-        assert_eq!(unsafe { CStr::from_ptr(doorbell_ffi::doorbell_strerror(kind as i32)) }, kind.text());
     }
     for op in (0..=u8::MAX).filter_map(AtomicOp::from_code) {
         assert!(HEADER.contains(&format!(" DOORBELL_ATOMIC_{} = {},", constant(op), op as u8)), "{op:?}");

@@ -25,8 +25,8 @@ const LOOPBACK_SIZE: usize = 128 << 10;
 const CHORES_INTERVAL: Duration = Duration::from_micros(200);
 
 /// Polls between two looks at the clock: while spinning, and while yielding.
-const SPINS: u32 = 512;
-const SPINS_PER_YIELD: u32 = 16;
+const SPINS: u32 = 128;
+const SPINS_PER_YIELD: u32 = 8;
 
 /// A yield that took longer than this gave the CPU to someone else.
 const LONG_YIELD: Duration = Duration::from_micros(3);
@@ -165,9 +165,8 @@ impl Driver {
         self.poll() | timed_out
     }
 
-    #[inline(never)]
     fn poll(&mut self) -> bool {
-        self.engine.progress()
+        self.engine.progress_outlined()
     }
 
     /// A caller who polls rarely would take long to count down to the real clock.
@@ -203,8 +202,9 @@ impl Driver {
         }
     }
 
+    /// Waits until a request can be taken.
     #[inline(never)]
-    fn wait_for_completion(&mut self, request: Request) {
+    pub fn wait_for_completion(&mut self, request: Request) {
         self.run(
             Awaited::Engine,
             None,
@@ -279,6 +279,10 @@ impl Driver {
                 return true;
             }
             wait.worked |= worked;
+            if !worked {
+                // A reply is quickest if we leave the shared cache line with the peer while it writes.
+                std::hint::spin_loop();
+            }
             // A poll that found work may have copied for long, so it counts for more.
             self.spins = self.spins.saturating_sub(if worked { SPINS / 16 } else { 1 });
             if self.spins == 0 && !self.pause(&mut wait) {

@@ -77,11 +77,9 @@ settings! {
     /// How long closing waits for peers to take what was sent to them.
     CloseTimeout, "close_timeout": Type::Time(0, 7 * 24 * 3600 * SECOND), 30 * SECOND;
     /// The ring that carries frames to a local peer.
-    ShmRing, "shm_ring": Type::Size(4 * KIB, 8 * MIB), 32 * KIB;
-    /// The size to which a ring grows while it is the bottleneck.
-    ShmWideRing, "shm_wide_ring": Type::Size(4 * KIB, 8 * MIB), 256 * KIB;
-    /// How many of an endpoint's rings may be wide at once, in each direction.
-    ShmWideRings, "shm_wide_rings": Type::Count(0, 1 << 20), 4;
+    ShmRing, "shm_ring": Type::Size(4 * KIB, 2 * MIB), 24 * KIB;
+    /// How much an endpoint's rings may grow while they are full, all together, in each direction.
+    ShmRingGrowth, "shm_ring_growth": Type::Size(0, 6 * MIB), 1536 * KIB;
     /// The shortest message from a shared buffer that its receiver copies directly.
     ShmDirectFrom, "shm_direct_from": Type::Size(32, TIB), 16 * KIB;
     /// Whether the side that sleeps pays for the memory fence, by membarrier. Otherwise each send does.

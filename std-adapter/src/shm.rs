@@ -8,6 +8,7 @@
 
 mod channel;
 mod chores;
+mod growth;
 mod layout;
 mod packet;
 mod sockets;
@@ -60,8 +61,7 @@ impl Abilities {
 #[derive(Clone, Copy, Debug)]
 struct Tuning {
     narrow: usize,
-    wide: usize,
-    wide_rings: usize,
+    growth: usize,
     direct_from: usize,
 }
 
@@ -91,9 +91,8 @@ pub struct Shm {
     deaf_until: Option<Duration>,
     next_sweep: Duration,
     next_trim: Duration,
-    /// Wide rings that we send in, and that we have allowed peers to send in.
-    wide_out: usize,
-    wide_in: usize,
+    /// The paths whose rings have grown or want to.
+    growing: Vec<u32>,
     trouble: notice::Once,
 }
 
@@ -101,7 +100,7 @@ impl Shm {
     pub(crate) fn new(id: u64, domain: &Domain) -> io::Result<Self> {
         let settings = domain.settings();
         let narrow = settings.size(Key::ShmRing).next_multiple_of(page_size());
-        let wide = settings.size(Key::ShmWideRing).next_multiple_of(page_size()).max(narrow);
+        let growth = settings.size(Key::ShmRingGrowth).next_multiple_of(page_size());
         let ((bell, bell_file), poller) = (BellPage::create()?, Poller::new()?);
         let listener = Listener::bind(&sockets::name(id))?;
         poller.add(&listener, Source::Listener.token())?;
@@ -113,12 +112,7 @@ impl Shm {
             dying: Vec::new(),
             is_asleep: false,
             fences_others: settings.get(Key::ShmMembarrier) != 0 && barrier::register().is_ok(),
-            tuning: Tuning {
-                narrow,
-                wide,
-                wide_rings: settings.size(Key::ShmWideRings),
-                direct_from: settings.size(Key::ShmDirectFrom),
-            },
+            tuning: Tuning { narrow, growth, direct_from: settings.size(Key::ShmDirectFrom) },
             segments: Segments::of(domain.heap().clone()),
             poller,
             listener,
@@ -127,8 +121,7 @@ impl Shm {
             deaf_until: None,
             next_sweep: Duration::ZERO,
             next_trim: Duration::ZERO,
-            wide_out: 0,
-            wide_in: 0,
+            growing: Vec::new(),
             trouble: notice::Once::default(),
         })
     }
@@ -162,16 +155,10 @@ impl Shm {
     #[cold]
     fn note_blocked(&mut self, path: u32) {
         if let Some(channel) = self.channel(path) {
-            (channel.is_blocked, channel.is_cramped) = (true, true);
+            channel.is_blocked = true;
+            channel.growth.note_full();
         }
         self.activate(path);
-    }
-
-    #[cold]
-    fn wake_peer(&mut self, path: u32, reason: Reason) {
-        if let Some(channel) = self.channel(path) {
-            channel.wake_peer(reason);
-        }
     }
 
     /// Deals with all that rings our own bell: the end of a sleep, parked paths with news, and dying ones.
@@ -256,8 +243,7 @@ unsafe impl Link for Shm {
         let Some(channel) = self.channels.get_mut(path.0 as usize).and_then(Option::take) else { return };
         channel.shut();
         channel.leave_poller(&self.poller);
-        self.wide_out -= usize::from(channel.holds_wide);
-        self.wide_in -= usize::from(channel.grants_wide);
+        self.growing.retain(|&growing| growing != path.0);
         self.deactivate(path.0);
         self.dying.retain(|&dying| dying != path.0);
     }
@@ -282,14 +268,16 @@ unsafe impl Link for Shm {
     }
 
     #[inline(always)]
-    fn send(&mut self, path: Path, len: usize, _: Post, fill: impl FnOnce(*mut u8)) -> bool {
+    fn send(&mut self, path: Path, len: usize, post: Post, fill: impl FnOnce(*mut u8)) -> bool {
         let Some(channel) = self.channel(path.0) else { return false };
-        if !channel.send(len, fill) {
-            self.note_blocked(path.0);
+        if !channel.send(len, post, fill) {
+            if post != Post::Quick {
+                self.note_blocked(path.0);
+            }
             return false;
         }
         if channel.their_side().attention.may_be_wanted(Reason::FRAMES) {
-            self.wake_peer(path.0, Reason::FRAMES);
+            channel.wake_peer(Reason::FRAMES);
         }
         true
     }

@@ -1,13 +1,12 @@
 //! What a poll delivers: numbered frames are checked against credit, put in order, and matched.
 
-use zerocopy::little_endian::{U32, U64};
+use zerocopy::little_endian::U32;
 
 use super::admit::Notice;
 use super::op::{Flags, Phase};
 use super::parcel::{Keeping, Parcel};
 use super::{Engine, Slot};
 use crate::blocks::{INLINE, blocks_for};
-use crate::buffer::copy;
 use crate::link::{Flow, Frame, Owner, Path, Sink, TransferId};
 use crate::matching::{Key, Stored, UNTAGGED};
 use crate::sequence::{Seq, SequenceRing};
@@ -25,38 +24,15 @@ pub(super) fn ensure(holds: bool) -> Checked {
 }
 
 impl Sink for Engine<'_> {
-    /// The common case is all here: a whole tagged message, in order, for the oldest receive.
     #[inline(always)]
-    fn frame(&mut self, owner: Owner, path: Path, frame: Frame<'_>) -> Flow {
-        let mut payload = frame;
-        let (Some(slot), Some((head, tag))) = (self.pairs.check(owner.0), payload.take_pair::<U32, U64>())
-        else {
-            return self.examine(owner, path, frame);
-        };
-        let (pair, len) = (&mut self.pairs[slot], payload.len());
-        let (grant, blocks) = (&mut pair.grant, blocks_for(len));
-        let next = grant.account.next;
-        let affordable =
-            len <= INLINE || grant.account.blocks() as usize >= grant.low_blocks as usize + blocks;
-        if head.get() != next.head(Shape::MESSAGE.0) || next == grant.gate || !affordable {
-            return self.examine(owner, path, frame);
+    fn frames<'a>(&mut self, owner: Owner, path: Path, mut frames: impl Iterator<Item = Frame<'a>>) -> Flow {
+        let slot = self.slot_in(owner.0);
+        loop {
+            match self.take_run(slot, &mut frames).map(|frame| self.take_frame(slot, path, frame)) {
+                Ok(Flow::Continue) => {}
+                Ok(flow) | Err(flow) => return flow,
+            }
         }
-        grant.account.spend(blocks);
-        let key = Key { tag: tag.get(), source: pair.live };
-        let Some(id) = self.posted.head(&mut self.ops).filter(|&id| {
-            let op = &self.ops[id];
-            op.pattern.accepts(key) && op.flags == Flags::empty() && len <= op.capacity
-        }) else {
-            return self.match_plain(slot, key.tag, payload);
-        };
-        self.posted.pop_fresh(&mut self.ops, id);
-        self.count_received(len as u64);
-        let op = &mut self.ops[id];
-        (op.pattern.tag, op.pattern.source, op.length, op.phase) =
-            (key.tag, key.source, len as u64, Phase::Done);
-        // SAFETY: the buffer is lent and contiguous, and the length is within it and the frame.
-        unsafe { copy(payload.start(), op.start, len) };
-        self.flow_after_match()
     }
 
     fn down(&mut self, owner: Owner, path: Path, cause: Error) -> Flow {
@@ -81,19 +57,30 @@ impl Engine<'_> {
         Flow::Pause
     }
 
-    /// A whole tagged message that is paid for and in order, but not for the oldest receive.
+    /// Any frame. The next commonest is a whole tagged message in order, which needs no review of credit.
     #[inline(never)]
-    fn match_plain(&mut self, slot: Slot, tag: u64, payload: Frame<'_>) -> Flow {
+    fn take_frame(&mut self, slot: Slot, path: Path, frame: Frame<'_>) -> Flow {
+        let (grant, mut payload) = (&mut self.pairs[slot].grant, frame);
+        let (next, len) = (grant.account.next, frame.len().wrapping_sub(12));
+        let blocks = blocks_for(len);
+        let affordable = len <= INLINE
+            || (grant.account.blocks() as usize).saturating_sub(grant.low_blocks as usize) >= blocks;
+        let Some((_, tag)) = payload
+            .take_head_and_tag()
+            .filter(|&(head, _)| head == next.head(Shape::MESSAGE.0) && next != grant.gate && affordable)
+        else {
+            return self.examine(slot, path, frame);
+        };
+        grant.account.spend(blocks);
         let envelope =
             Envelope { shape: Shape::MESSAGE, tag, data: 0, length: payload.len() as u64, token: 0 };
-        self.match_message(slot, &envelope, payload).unwrap_or_else(|Violation| {
-            self.give_notice(Notice::Violation { slot, path: self.pairs[slot].path })
-        })
+        self.match_message(slot, &envelope, payload)
+            .unwrap_or_else(|Violation| self.give_notice(Notice::Violation { slot, path }))
     }
 
     #[inline(never)]
-    fn examine(&mut self, owner: Owner, path: Path, frame: Frame<'_>) -> Flow {
-        let (slot, mut rest) = (self.slot_in(owner.0), frame);
+    fn examine(&mut self, slot: Slot, path: Path, frame: Frame<'_>) -> Flow {
+        let mut rest = frame;
         let result = match (rest.take::<U32>().map(U32::get), self.pairs[slot].queue_pair) {
             (Some(handshake::HEAD), _) => {
                 return self.give_notice(Notice::Handshake { slot, path, frame: frame.padded() });
@@ -173,7 +160,9 @@ impl Engine<'_> {
     #[inline(always)]
     fn match_message(&mut self, slot: Slot, envelope: &Envelope, payload: Frame<'_>) -> Checked<Flow> {
         let key = self.key(slot, envelope);
-        let Some(id) = self.take_receive(key, envelope.length) else {
+        let receive = self.take_receive(key, envelope.length);
+        self.last_was_unexpected = receive.is_none();
+        let Some(id) = receive else {
             let parcel = self.keep(slot, key, envelope, payload, Keeping::Unexpected).ok_or(Violation)?;
             self.leave_unexpected(slot, parcel);
             return Ok(Flow::Continue);

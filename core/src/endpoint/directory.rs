@@ -75,8 +75,8 @@ impl<'m> Directory<'m> {
             .ok_or(Error::UnknownPeer)
     }
 
-    pub(super) fn find(&self, id: u64) -> Option<Slot> {
-        self.by_id.find(hash(id), |slot| self[slot].address.id() == id)
+    pub(super) fn find(&mut self, id: u64) -> Option<Slot> {
+        self.by_id.find(hash(id), |slot| self.entries[slot].address.id() == id)
     }
 
     /// A new entry. The flag says whether the slot has held a connection before.
@@ -92,6 +92,7 @@ impl<'m> Directory<'m> {
 
     /// Makes an entry the one that its address stands for.
     pub(super) fn publish(&mut self, slot: Slot) {
+        self.by_id.reserve(slot.index());
         self.by_id.insert(slot, hash(self[slot].address.id()));
     }
 

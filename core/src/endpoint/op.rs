@@ -7,6 +7,7 @@ use zerocopy::FromZeros;
 
 use super::{Engine, Request, Slot};
 use crate::buffer::{Walker, Way};
+use crate::copy::copy_in;
 use crate::link::{Frame, Window};
 use crate::matching::Receive;
 use crate::sequence::Seq;
@@ -256,7 +257,11 @@ impl Engine<'_> {
     #[inline(always)]
     pub(super) fn op(&self, request: Request) -> Option<Id<Op>> {
         let id = self.ops.check(request.index())?;
-        (self.ops[id].generation == request.generation() && self.ops[id].phase != Phase::Free).then_some(id)
+        if self.ops[id].generation != request.generation() || self.ops[id].phase == Phase::Free {
+            core::hint::cold_path();
+            return None;
+        }
+        Some(id)
     }
 
     /// The working operation of this connection that a peer's token names.
@@ -383,10 +388,16 @@ impl Engine<'_> {
     /// Writes the bytes at `offset` of a message into an unfinished receive or get, as far as they fit.
     #[inline(always)]
     pub(super) fn unpack(&mut self, id: Id<Op>, offset: u64, bytes: Frame<'_>) {
-        let room = (self.ops[id].capacity as u64).saturating_sub(offset) as usize;
+        let Op { start, capacity, length, flags, .. } = self.ops[id];
+        let (offset, len) =
+            (offset as usize, bytes.len().min((capacity as u64).saturating_sub(offset) as usize));
         // SAFETY: the length is cut to the capacity and the frame, and unpacking only reads the frame.
         unsafe {
-            self.move_bytes(id, Way::Unpack, offset as usize, bytes.start().cast_mut(), bytes.len().min(room))
-        };
+            if flags.contains(Flags::INDIRECT) {
+                self.move_bytes(id, Way::Unpack, offset, bytes.start().cast_mut(), len);
+            } else {
+                copy_in(bytes.start(), start.wrapping_add(offset), len, length);
+            }
+        }
     }
 }

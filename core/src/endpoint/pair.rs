@@ -230,7 +230,7 @@ impl Pair {
 
 impl Engine<'_> {
     /// Has the next progress call look at a connection.
-    #[inline]
+    #[inline(never)]
     pub(super) fn schedule(&mut self, slot: Slot) {
         if !core::mem::replace(&mut self.pairs[slot].is_scheduled, true) {
             self.scheduled.push(&mut self.pairs, slot);

@@ -4,7 +4,7 @@ use zerocopy::FromZeros;
 
 use super::{Capacity, Engine, Slot};
 use crate::blocks::{Blocks, Chain, Cursor, INLINE, blocks_for};
-use crate::buffer::copy;
+use crate::copy::copy;
 use crate::credit::Room;
 use crate::link::Frame;
 use crate::matching::{Key, Stored, Unexpected};
@@ -82,7 +82,7 @@ pub(super) struct Store<'m> {
     pub(super) parcels: Pool<'m, Parcel>,
     payloads: Table<'m, Chain, Parcel>,
     blocks: Blocks<'m>,
-    used: u32,
+    pub(super) used: u32,
 }
 
 impl<'m> Store<'m> {
@@ -177,6 +177,12 @@ impl Engine<'_> {
         if self.store.parcels[id].payload_len() > INLINE {
             self.drop_payload(slot, id);
         }
+        self.discard_short(slot, id);
+    }
+
+    /// As [`Self::discard`], for one that has no blocks.
+    #[inline(always)]
+    pub(super) fn discard_short(&mut self, slot: Slot, id: Id<Parcel>) {
         let store = &mut self.store;
         let parcel = &mut store.parcels[id];
         (parcel.status, parcel.generation) = (Keeping::Free, parcel.generation.wrapping_add(1));
@@ -189,6 +195,7 @@ impl Engine<'_> {
         let pair = &mut self.pairs[slot];
         pair.held -= 1;
         if pair.held | pair.live == 0 {
+            core::hint::cold_path();
             self.schedule(slot);
         }
     }

@@ -6,7 +6,7 @@ use super::op::{Flags, Kind, Marks, Op, Phase, Reply, Work};
 use super::parcel::{Keeping, Parcel};
 use super::{Endpoint, Engine, Request, Slot, Started, Status};
 use crate::blocks::INLINE;
-use crate::buffer::copy;
+use crate::copy::copy_short;
 use crate::link::{Link, Window};
 use crate::matching::{Key, Stored, UNTAGGED};
 use crate::table::Id;
@@ -47,10 +47,11 @@ impl<L: Link> Endpoint<'_, L> {
     #[inline(always)]
     pub unsafe fn receive(&mut self, pattern: Match, buffer: Buffer) -> Result<Started<Status>, Error> {
         // SAFETY: the caller's promise.
-        match unsafe { self.try_post(pattern, buffer) } {
-            Some(request) => Ok(Started::Pending(request)),
-            // SAFETY: as above.
-            None => unsafe { self.receive_any(&pattern, &buffer) },
+        unsafe {
+            if let Some(request) = self.try_post(pattern, buffer) {
+                return Ok(Started::Pending(request));
+            }
+            self.receive_any(&pattern, &buffer)
         }
     }
 
@@ -69,25 +70,41 @@ impl<L: Link> Endpoint<'_, L> {
         }
     }
 
+    /// Whether any message waits for a receive.
+    #[inline(always)]
+    pub fn has_unexpected(&self) -> bool {
+        !self.engine.store.unexpected.is_empty()
+    }
+
+    /// The other part that is worth inlining: a few bytes wait, and are found at once. If it returns
+    /// `None`, nothing has happened.
+    ///
+    /// # Safety
+    /// As for [`Self::receive`].
+    #[inline(always)]
+    pub unsafe fn try_take_short(&mut self, pattern: Match, buffer: Buffer) -> Option<Status> {
+        let (store, room) = (&mut self.engine.store, buffer.as_piece()?.len.min(INLINE));
+        let is_plain = |parcel: &Parcel| parcel.length <= room as u64 && parcel.token == 0;
+        let id = store.unexpected.take_quickly(&mut store.parcels, &pattern, is_plain)?;
+        let parcel = &store.parcels[id];
+        let (status, source) = (parcel.status(), parcel.source);
+        // SAFETY: only a whole message has no token, and its length is within the body and the buffer.
+        unsafe { copy_short(parcel.body.as_ptr(), buffer.start, (status.length as usize).min(INLINE)) };
+        self.engine.count_received(status.length);
+        self.engine.discard_short(self.engine.slot_in(source), id);
+        Some(status)
+    }
+
     #[inline(never)]
     unsafe fn receive_any(&mut self, pattern: &Match, buffer: &Buffer) -> Result<Started<Status>, Error> {
-        let store = &mut self.engine.store;
-        let Some(parcel) = store.unexpected.find(&mut store.parcels, pattern, |_| true) else {
-            self.open_for_receives(pattern)?;
-            return self.engine.post(*pattern, *buffer).map(Started::Pending);
-        };
-        let Parcel { shape, length, ref body, .. } = store.parcels[parcel];
-        let plain = shape.kind() == Shape::MESSAGE && !shape.has(Shape::CONFIRM) && buffer.is_contiguous();
-        if !(plain && length <= buffer.len.min(INLINE) as u64) {
-            return self.receive_parcel(parcel, buffer);
+        // SAFETY: the promise of `receive`'s caller.
+        if let Some(status) = unsafe { self.try_take_short(*pattern, *buffer) } {
+            return Ok(Started::Done(status));
         }
-        // SAFETY: the length is within both the body and the caller's buffer.
-        unsafe { copy(body.as_ptr(), buffer.start, length as usize) };
-        let status = store.parcels[parcel].status();
-        store.unexpected.remove(&mut store.parcels, parcel);
-        self.engine.discard(parcel);
-        self.engine.count_received(length);
-        Ok(Started::Done(status))
+        match self.find_unexpected(pattern)? {
+            Some(parcel) => self.receive_parcel(parcel, buffer),
+            None => self.engine.post(*pattern, *buffer).map(Started::Pending),
+        }
     }
 
     #[inline(never)]

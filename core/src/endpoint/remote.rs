@@ -366,14 +366,15 @@ impl<L: Link> Endpoint<'_, L> {
         let Some(theirs) = self.link.view(pair.path, window, len, access) else { return Ok(false) };
         let engine = &mut self.engine;
         Edge::RemoteWrite.fence(Ordering::AcqRel);
+        let mut result = Ok(());
         // SAFETY: the link vouches for the view, and `len` is the capacity of a put's or get's buffer.
-        let result = unsafe {
+        unsafe {
             match kind {
-                Kind::Put => Ok(engine.move_bytes(id, Way::Pack, 0, theirs, len)),
-                Kind::Get => Ok(engine.move_bytes(id, Way::Unpack, 0, theirs, len)),
-                _ => atomic.apply(theirs).map(|old| engine.set_data(id, old)),
+                Kind::Put => engine.move_bytes(id, Way::Pack, 0, theirs, len),
+                Kind::Get => engine.move_bytes(id, Way::Unpack, 0, theirs, len),
+                _ => result = atomic.apply(theirs).map(|old| engine.set_data(id, old)),
             }
-        };
+        }
         engine.complete(id, result.into());
         Ok(true)
     }

@@ -84,7 +84,7 @@ impl<L: Link> Endpoint<'_, L> {
     #[inline(always)]
     pub fn take(&mut self, request: Request) -> Result<Option<Status>, Error> {
         let id = self.engine.op(request).ok_or(Error::UnknownRequest)?;
-        Ok((self.engine.ops[id].phase == Phase::Done).then(|| self.engine.take_done(id)))
+        if self.engine.ops[id].phase == Phase::Done { Ok(Some(self.engine.take_done(id))) } else { Ok(None) }
     }
 
     /// Whether [`Self::take`] would return `None`.

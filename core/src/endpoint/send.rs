@@ -6,7 +6,7 @@ use super::op::{Flags, Kind, Marks, Op, Phase, Work};
 use super::service::Step;
 use super::{Endpoint, Engine, Slot, Started};
 use crate::blocks::{INLINE, blocks_for};
-use crate::buffer::copy;
+use crate::copy::copy;
 use crate::link::{Exposure, Link, Post, Shortcut, Window};
 use crate::matching::UNTAGGED;
 use crate::table::Id;
@@ -104,14 +104,14 @@ impl<L: Link> Endpoint<'_, L> {
     #[inline(always)]
     pub unsafe fn try_send_short(&mut self, to: Peer, label: Label, buffer: Buffer) -> bool {
         // SAFETY: the caller's promise.
-        buffer.len <= INLINE && unsafe { self.try_send_whole(to, label, buffer) }
+        buffer.len <= INLINE && unsafe { self.try_send_whole(to, label, buffer, Post::Quick) }
     }
 
     #[inline(always)]
-    unsafe fn try_send_whole(&mut self, to: Peer, label: Label, buffer: Buffer) -> bool {
+    unsafe fn try_send_whole(&mut self, to: Peer, label: Label, buffer: Buffer, post: Post) -> bool {
         let (engine, Buffer { start, len, .. }) = (&mut self.engine, buffer);
         let Some(slot) = engine.pairs.check(to.index()) else { return false };
-        let (pair, counters, blocks) = (&mut engine.pairs[slot], engine.counters, blocks_for(len));
+        let (pair, counters, blocks) = (&mut engine.pairs[slot], &engine.counters, blocks_for(len));
         let fits = if len <= INLINE {
             pair.allowance.has_message()
         } else {
@@ -122,26 +122,26 @@ impl<L: Link> Endpoint<'_, L> {
         }
         let shape =
             Shape::MESSAGE.with(Shape::UNTAGGED, label.untagged).with(Shape::DATA, label.data.is_some());
-        let head = pair.allowance.next.head(shape.0);
         let header = if label.data.is_some() { QUICK_HEADER } else { QUICK_HEADER - 8 };
         self.link.send(
             pair.path,
             header + len,
-            Post::Now,
+            post,
             #[inline(always)]
             |frame| {
-                pair.allowance.spend(blocks);
-                counters.add(Counter::MessagesSent, 1);
-                counters.add(Counter::BytesSent, len as u64);
+                let head = pair.allowance.next.head(shape.0);
                 // SAFETY: the link lends `header + len` bytes, and the caller `len`.
                 unsafe {
-                    copy(start, frame.add(header), len);
                     frame.cast::<u32>().write_unaligned(head.to_le());
                     frame.add(4).cast::<u64>().write_unaligned(label.tag.to_le());
                     if let Some(data) = label.data {
                         frame.add(12).cast::<u64>().write_unaligned(data.to_le());
                     }
+                    copy(start, frame.add(header), len);
                 }
+                pair.allowance.spend(blocks);
+                counters.add(Counter::MessagesSent, 1);
+                counters.add(Counter::BytesSent, len as u64);
             },
         )
     }
@@ -149,7 +149,7 @@ impl<L: Link> Endpoint<'_, L> {
     #[inline(never)]
     unsafe fn send_any(&mut self, to: Peer, label: &Label, buffer: &Buffer) -> Result<Started, Error> {
         // SAFETY: the promise of `send`'s caller.
-        if buffer.len > INLINE && unsafe { self.try_send_whole(to, *label, *buffer) } {
+        if unsafe { self.try_send_whole(to, *label, *buffer, Post::Now) } {
             return Ok(Started::Done(()));
         }
         self.queue_send(to, label, buffer)
@@ -169,7 +169,14 @@ impl<L: Link> Endpoint<'_, L> {
             Until::Delivered => Marks::UNTIL_DELIVERED,
             Until::Matched => Marks::UNTIL_MATCHED,
         };
-        self.enqueue(slot, id, Work { marks, ..Work::new(Kind::Send, buffer.len as u64) }).checked(drop)
+        engine.start_work(id, Work { marks, ..Work::new(Kind::Send, buffer.len as u64) }, Phase::Queued);
+        self.serve(slot);
+        // Earlier sends are still at work. Moving them on now overlaps them with whatever the caller does
+        // between its posts.
+        if self.engine.pairs[slot].busy > 1 {
+            self.progress_outlined();
+        }
+        self.engine.started(id).checked(drop)
     }
 
     /// Sends the next frame of the message at the head of the queue.

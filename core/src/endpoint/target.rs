@@ -8,7 +8,7 @@ use super::remote::{RegionInfo, access_for};
 use super::service::{Blocked, Step, emit};
 use super::{Endpoint, Engine, Slot};
 use crate::blocks::INLINE;
-use crate::buffer::copy;
+use crate::copy::copy;
 use crate::link::{Exposure, Frame, Link, Shortcut, Window};
 use crate::table::Id;
 use crate::wire::{Control, Data, Envelope, Finished, Shape, decode_atomic};

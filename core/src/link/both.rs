@@ -57,8 +57,8 @@ struct Labelling<'a, S, const SIDE: u32> {
 
 impl<S: Sink, const SIDE: u32> Sink for Labelling<'_, S, SIDE> {
     #[inline(always)]
-    fn frame(&mut self, owner: Owner, path: Path, frame: Frame<'_>) -> Flow {
-        self.flow = self.sink.frame(owner, label(path, SIDE), frame);
+    fn frames<'a>(&mut self, owner: Owner, path: Path, frames: impl Iterator<Item = Frame<'a>>) -> Flow {
+        self.flow = self.sink.frames(owner, label(path, SIDE), frames);
         self.flow
     }
 

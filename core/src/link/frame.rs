@@ -49,10 +49,21 @@ impl<'a> Frame<'a> {
         Some(value)
     }
 
-    /// Copies out the next two values, with one check of the length.
+    /// Reads a head and a tag. Volatile reads rule out a second read at no cost to the code around them.
     #[inline(always)]
-    pub(crate) fn take_pair<A: FromBytes, B: FromBytes>(&mut self) -> Option<(A, B)> {
-        if self.len < size_of::<A>() + size_of::<B>() { None } else { self.take().zip(self.take()) }
+    pub(crate) fn take_head_and_tag(&mut self) -> Option<(u32, u64)> {
+        #[repr(C, packed)]
+        struct Unaligned<T>(T);
+
+        let start = self.advance(size_of::<u32>() + size_of::<u64>())?;
+        // SAFETY: `advance` found both inside the frame.
+        let (head, tag) = unsafe {
+            (
+                start.cast::<Unaligned<u32>>().read_volatile(),
+                start.add(4).cast::<Unaligned<u64>>().read_volatile(),
+            )
+        };
+        Some((u32::from_le(head.0), u64::from_le(tag.0)))
     }
 
     /// Copies out as much of a value as there is, and leaves the rest of it zero.
@@ -60,7 +71,7 @@ impl<'a> Frame<'a> {
         let mut value = T::new_zeroed();
         let len = self.len.min(size_of::<T>());
         // SAFETY: both sides have `len` bytes, and the value is private.
-        unsafe { crate::buffer::copy(self.start, value.as_mut_bytes().as_mut_ptr(), len) };
+        unsafe { crate::copy::copy(self.start, value.as_mut_bytes().as_mut_ptr(), len) };
         value
     }
 }

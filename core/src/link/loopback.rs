@@ -1,6 +1,6 @@
 //! The link from an endpoint to itself.
 
-use super::{Delivery, Flow, Link, MIN_FRAME, Owner, Path, PathInfo, Post, Shortcut, Sink};
+use super::{Delivery, Link, MIN_FRAME, Owner, Path, PathInfo, Post, Shortcut, Sink};
 use crate::{Address, Contact, Error};
 
 const LENGTH: usize = size_of::<u32>();
@@ -32,13 +32,13 @@ impl<'m> Loopback<'m> {
 
     #[inline(never)]
     fn drain(&mut self, sink: &mut impl Sink) {
-        while let Some((len, rest)) = self.buffer[self.read..self.written].split_first_chunk() {
-            let frame = &rest[..u32::from_ne_bytes(*len) as usize];
+        let frames = core::iter::from_fn(|| {
+            let (len, rest) = self.buffer.get(self.read..self.written)?.split_first_chunk()?;
+            let frame = rest.get(..u32::from_ne_bytes(*len) as usize)?;
             self.read += LENGTH + frame.len();
-            if sink.frame(self.owner, Path(0), frame.into()) == Flow::Pause {
-                break;
-            }
-        }
+            Some(frame.into())
+        });
+        _ = sink.frames(self.owner, Path(0), frames);
         if self.read == self.written {
             (self.read, self.written) = (0, 0);
         }
@@ -76,7 +76,11 @@ unsafe impl Link for Loopback<'_> {
     }
 
     #[inline(always)]
-    fn send(&mut self, _: Path, len: usize, _: Post, fill: impl FnOnce(*mut u8)) -> bool {
+    fn send(&mut self, _: Path, len: usize, post: Post, fill: impl FnOnce(*mut u8)) -> bool {
+        // It stays out of the shortest path, which is for the links to other endpoints.
+        if post == Post::Quick {
+            return false;
+        }
         let end = self.written + LENGTH + len;
         let room = self.buffer.get_mut(self.written..end).and_then(<[u8]>::split_first_chunk_mut);
         let Some((length, bytes)) = room else { return false };

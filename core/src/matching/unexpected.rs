@@ -17,14 +17,53 @@ pub(crate) trait Stored: Linked + Sized {
 struct Class<'m, M> {
     mask: Mask,
     last: Id<M>,
+    members: u32,
     index: Chains<'m, M>,
+}
+
+impl<M: Stored> Class<'_, M> {
+    /// `id` is a member.
+    #[inline(always)]
+    fn remove(&mut self, messages: &mut Table<M>, id: Id<M>) {
+        self.index.remove(id);
+        self.members -= 1;
+        if self.last == id {
+            self.last = messages[id].links().prev;
+        }
+    }
+
+    /// Indexes messages from `next` on until one `fits`.
+    fn extend(
+        &mut self,
+        messages: &mut Table<M>,
+        mut next: Id<M>,
+        fits: impl Fn(&M) -> bool,
+    ) -> Option<Id<M>> {
+        /// Buckets are reserved for this many messages at a time.
+        const BATCH: u32 = 64;
+        let (mut messages, mask) = (messages.reborrow(), self.mask);
+        while next != Id::NONE && !fits(&messages[next]) {
+            self.index.reserve(self.members + BATCH);
+            let (mut index, mut count) = (self.index.reborrow(), 0);
+            self.last = loop {
+                let id = next;
+                index.insert(id, mask.hash(messages[id].key()));
+                (count, next) = (count + 1, messages[id].links().next);
+                if next == Id::NONE || count == BATCH || fits(&messages[next]) {
+                    break id;
+                }
+            };
+            self.members += count;
+        }
+        next.get()
+    }
 }
 
 /// Messages in order of arrival, with an index for each mask that has had to search them.
 pub(crate) struct Unexpected<'m, M> {
     arrivals: List<M>,
-    /// A bit for each class whose index has members.
-    active: u32,
+    /// How many classes, from the first on, may have members.
+    in_use: usize,
     classes: [Class<'m, M>; CLASSES],
 }
 
@@ -34,9 +73,15 @@ impl<'m, M: Stored> Unexpected<'m, M> {
     }
 
     pub(crate) fn new(memory: &mut Memory<'m>, capacity: u32) -> Result<Self, Error> {
-        let mut class =
-            || Ok(Class { mask: Mask::default(), last: Id::NONE, index: Chains::new(memory, capacity)? });
-        Ok(Self { arrivals: List::EMPTY, active: 0, classes: [class()?, class()?, class()?, class()?] })
+        let mut class = || {
+            Ok(Class {
+                mask: Mask::default(),
+                last: Id::NONE,
+                members: 0,
+                index: Chains::new(memory, capacity)?,
+            })
+        };
+        Ok(Self { arrivals: List::EMPTY, in_use: 0, classes: [class()?, class()?, class()?, class()?] })
     }
 
     #[inline(always)]
@@ -49,68 +94,78 @@ impl<'m, M: Stored> Unexpected<'m, M> {
         self.arrivals.push(messages, id);
     }
 
-    /// The oldest message that `pattern` accepts and that is `wanted`. It stays until [`Self::remove`].
+    /// Takes the oldest message that `pattern` accepts, if it `suits` and finding it needs no call: it is
+    /// the first of all, or is in the only index. `None` says nothing of whether there is one.
     #[inline(always)]
+    pub(crate) fn take_quickly(
+        &mut self,
+        messages: &mut Table<M>,
+        pattern: &Match,
+        suits: impl Fn(&M) -> bool,
+    ) -> Option<Id<M>> {
+        let (mut messages, [class, ..]) = (messages.reborrow(), &mut self.classes);
+        let id = match self.in_use {
+            0 => self
+                .arrivals
+                .first()
+                .filter(|&id| pattern.accepts(messages[id].key()) && suits(&messages[id]))?,
+            1 if class.mask == pattern.mask() => {
+                let id = class
+                    .index
+                    .find(class.mask.hash(pattern.key()), |id| pattern.accepts(messages[id].key()));
+                let id = id.filter(|&id| suits(&messages[id]))?;
+                class.remove(&mut messages, id);
+                if class.members == 0 {
+                    self.in_use = 0;
+                }
+                id
+            }
+            _ => return None,
+        };
+        self.arrivals.remove(&mut messages, id);
+        Some(id)
+    }
+
+    /// The oldest message that `pattern` accepts and that is `wanted`. It stays until [`Self::remove`].
     pub(crate) fn find(
         &mut self,
         messages: &mut Table<M>,
         pattern: &Match,
         wanted: impl Fn(&M) -> bool,
     ) -> Option<Id<M>> {
+        let (pattern, mut next) = (*pattern, self.arrivals.first()?);
         let fits = |message: &M| pattern.accepts(message.key()) && wanted(message);
-        let mut next = self.arrivals.first()?;
         if fits(&messages[next]) {
             return Some(next);
         }
-        let mask = pattern.mask();
-        let Some(number) = self.class_for(mask) else {
+        let Some(class) = self.class_for(pattern.mask()) else {
             while !fits(&messages[next]) {
                 next = messages[next].links().next.get()?;
             }
             return Some(next);
         };
-        let class = &mut self.classes[number];
         if let Some(last) = class.last.get() {
-            if let Some(found) = class.index.find(mask.hash(pattern.key()), |id| fits(&messages[id])) {
+            if let Some(found) = class.index.find(class.mask.hash(pattern.key()), |id| fits(&messages[id])) {
                 return Some(found);
             }
-            next = messages[last].links().next.get()?;
+            next = messages[last].links().next;
         }
-        self.active |= 1 << number;
-        while !fits(&messages[next]) {
-            class.index.insert(next, mask.hash(messages[next].key()));
-            class.last = next;
-            next = messages[next].links().next.get()?;
-        }
-        Some(next)
+        class.extend(messages, next, fits)
     }
 
-    #[inline(always)]
     pub(crate) fn remove(&mut self, messages: &mut Table<M>, id: Id<M>) {
-        let mut classes = self.active;
-        while classes != 0 {
-            let number = classes.trailing_zeros();
-            classes &= classes - 1;
-            let class = &mut self.classes[number as usize % CLASSES];
-            if class.index.contains(id) {
-                class.index.remove(id);
-                if class.last == id {
-                    class.last = messages[id].links().prev;
-                }
-                if class.index.is_empty() {
-                    self.active &= !(1 << number);
-                }
-            }
+        for class in self.classes.iter_mut().take(self.in_use).filter(|class| class.index.contains(id)) {
+            class.remove(messages, id);
         }
+        self.in_use = self.classes.iter().rposition(|class| class.members != 0).map_or(0, |last| last + 1);
         self.arrivals.remove(messages, id);
     }
 
-    #[inline(always)]
-    fn class_for(&mut self, mask: Mask) -> Option<usize> {
-        self.classes.iter().position(|class| class.mask == mask).or_else(|| {
-            let vacant = self.classes.iter().position(|class| class.index.is_empty())?;
-            self.classes[vacant].mask = mask;
-            Some(vacant)
-        })
+    fn class_for(&mut self, mask: Mask) -> Option<&mut Class<'m, M>> {
+        let known = self.classes.iter().position(|class| class.members != 0 && class.mask == mask);
+        let number = known.or_else(|| self.classes.iter().position(|class| class.members == 0))?;
+        self.in_use = self.in_use.max(number + 1);
+        self.classes[number].mask = mask;
+        Some(&mut self.classes[number])
     }
 }

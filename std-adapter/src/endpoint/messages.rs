@@ -58,8 +58,8 @@ impl Endpoint {
         buffer: B,
     ) -> Request<B> {
         let label = label.into();
-        // SAFETY: the request keeps the buffer until the send is over.
         Request::new(buffer, |buffer| {
+            // SAFETY: the request keeps the buffer until the send is over.
             self.start(|engine| unsafe { engine.send(to, label, B::source(buffer)) }, Ok)
         })
     }
@@ -89,8 +89,8 @@ impl Endpoint {
         buffer: B,
     ) -> Request<B, Received> {
         let pattern = pattern.into();
-        // SAFETY: the request keeps the buffer until the receive is over.
         Request::new(buffer, |buffer| {
+            // SAFETY: the request keeps the buffer until the receive is over.
             self.start_receive(|engine| unsafe { engine.receive(pattern, buffer.target()) })
         })
     }

@@ -32,8 +32,8 @@ impl Endpoint {
     /// Starts a put.
     #[inline]
     pub fn post_put<B: Owned + Source>(&mut self, to: &Remote, offset: u64, buffer: B) -> Request<B> {
-        // SAFETY: the request keeps the buffer until the put is over.
         Request::new(buffer, |buffer| {
+            // SAFETY: the request keeps the buffer until the put is over.
             self.start(|engine| unsafe { engine.put(to, offset, B::source(buffer)) }, Ok)
         })
     }
@@ -86,8 +86,8 @@ impl Endpoint {
     /// Starts a get.
     #[inline]
     pub fn post_get<B: Owned + Target>(&mut self, from: &Remote, offset: u64, buffer: B) -> Request<B> {
-        // SAFETY: the request keeps the buffer until the get is over.
         Request::new(buffer, |buffer| {
+            // SAFETY: the request keeps the buffer until the get is over.
             self.start(|engine| unsafe { engine.get(from, offset, buffer.target()) }, Ok)
         })
     }

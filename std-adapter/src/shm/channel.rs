@@ -7,11 +7,12 @@ use std::ptr::NonNull;
 use std::sync::atomic::{Ordering, fence};
 
 use doorbell_core::bell::{Bell, Reason};
-use doorbell_core::link::{Flow, Frame, MIN_FRAME, Owner, Path, Sink, Window};
+use doorbell_core::link::{Flow, Frame, MIN_FRAME, Owner, Path, Post, Sink, Window};
 use doorbell_core::ring::{self, Corrupt, Lane, Ring};
 use doorbell_core::{Access, Shared};
 use doorbell_sys::{Mapping, MemoryFile, Poller, Socket, page_size};
 
+use super::growth::Growth;
 use super::layout::{Header, Side};
 use super::packet::Packet;
 use crate::ErrorKind;
@@ -20,12 +21,14 @@ use crate::heap::{Segment, live_word};
 /// Frames taken from one channel before the next has its turn.
 const BUDGET: u32 = 256;
 
-/// Only frames longer than this make a wide ring worth keeping.
+/// Only frames longer than this make a grown ring worth keeping.
 const LONG_FRAME: usize = 256;
 
-/// The longest frame for a ring: a quarter of it, and room for a header.
+const MAX_FRAGMENT: usize = 32 << 10;
+
+/// The longest frame for a ring: a third of it, and room for a header.
 pub(super) fn max_frame(span: usize) -> usize {
-    (span / 4 + 56).max(MIN_FRAME)
+    (span / 3 + 56).max(MIN_FRAME)
 }
 
 /// An endpoint's bell, in a page of its own that all its peers map.
@@ -92,20 +95,15 @@ pub(super) struct Channel {
     pub(super) owner: Owner,
     /// It has carried a frame to us since the last sweep.
     pub(super) was_busy: bool,
-    /// It has carried a long frame from us since the last trim.
-    pub(super) was_bulky: bool,
-    /// A send has found it full: since the last sleep, and since the last chores.
+    /// A send has found it full since the last sleep.
     pub(super) is_blocked: bool,
-    pub(super) is_cramped: bool,
     pub(super) is_active: bool,
     pub(super) life: Life,
-    /// It counts among the wide rings that we send in, and that we allow.
-    pub(super) holds_wide: bool,
-    pub(super) grants_wide: bool,
+    pub(super) growth: Growth,
     pub(super) owes_welcome: bool,
     /// It had no owner at the last trim.
     pub(super) is_overdue: bool,
-    /// The span of our ring when it is not wide.
+    /// The span of our ring before it grows.
     pub(super) narrow: usize,
     ours: NonNull<Side>,
     role: Role,
@@ -124,9 +122,9 @@ pub(super) struct Channel {
 unsafe impl Send for Channel {}
 
 impl Channel {
-    /// The memory for a new channel whose rings can grow to `wide` bytes.
-    pub(super) fn create_memory(wide: usize) -> io::Result<MemoryFile> {
-        MemoryFile::new(c"doorbell-rings", page_size() + 2 * wide)
+    /// The memory for a new channel whose rings can grow to `size` bytes.
+    pub(super) fn create_memory(size: usize) -> io::Result<MemoryFile> {
+        MemoryFile::new(c"doorbell-rings", page_size() + 2 * size)
     }
 
     pub(super) fn new(
@@ -163,13 +161,10 @@ impl Channel {
             theirs,
             owner: Owner::NOBODY,
             was_busy: false,
-            was_bulky: false,
             is_blocked: false,
-            is_cramped: false,
             is_active: false,
             life: Life::Up,
-            holds_wide: false,
-            grants_wide: false,
+            growth: Growth::default(),
             owes_welcome: false,
             is_overdue: false,
             ours,
@@ -195,21 +190,22 @@ impl Channel {
         unsafe { self.theirs.as_ref() }
     }
 
-    /// In a wide ring, frames are a sixteenth of it: copying in and out then overlap well.
+    /// Longer frames cost less for each byte, and shorter ones let copying in and out overlap sooner.
     pub(super) fn bulk_frame(&self) -> usize {
-        max_frame(self.narrow.max(self.ring.span() / 4))
+        max_frame(self.narrow).max((self.ring.span() / 16).min(MAX_FRAGMENT) + 56)
     }
 
     #[inline(always)]
-    pub(super) fn send(&mut self, len: usize, fill: impl FnOnce(*mut u8)) -> bool {
+    pub(super) fn send(&mut self, len: usize, post: Post, fill: impl FnOnce(*mut u8)) -> bool {
         if len > LONG_FRAME {
-            self.was_bulky = true;
+            self.growth.volume = self.growth.volume.saturating_add(len);
         }
-        self.ring.send(
-            len,
-            #[inline(always)]
-            |bytes| fill(bytes.as_ptr()),
-        )
+        (post == Post::Quick || self.ring.find_room(len))
+            && self.ring.send(
+                len,
+                #[inline(always)]
+                |bytes| fill(bytes.as_ptr()),
+            )
     }
 
     #[inline(always)]
@@ -219,9 +215,13 @@ impl Channel {
         let flow = self.ring.receive(
             BUDGET,
             #[inline(always)]
-            |bytes, len| {
-                // SAFETY: the ring has checked that the frame lies within it.
-                sink.frame(owner, path, unsafe { Frame::from_raw(bytes.as_ptr(), len) })
+            |frames| {
+                // SAFETY: the ring has checked that each frame lies within it.
+                sink.frames(
+                    owner,
+                    path,
+                    frames.map(|(bytes, len)| unsafe { Frame::from_raw(bytes.as_ptr(), len) }),
+                )
             },
         );
         if self.their_side().attention.may_be_wanted(Reason::SPACE) {
@@ -232,6 +232,7 @@ impl Channel {
 
     /// Rings the peer's bell if it has asked for that. The socket always works, and the bell is quicker.
     #[cold]
+    #[inline(never)]
     pub(super) fn wake_peer(&self, reason: Reason) {
         if self.their_side().attention.answer(reason)
             && self.their_bell.as_ref().is_none_or(|(bell, path)| bell.ring(*path))
@@ -278,13 +279,11 @@ impl Channel {
         self.views.retain(|view| live_word(&view.mapping).load(Ordering::Relaxed) != 0);
     }
 
-    /// Gives the pages beyond the narrow span back. The peer must have read everything.
-    pub(super) fn trim_ring(&self) {
-        let size = (self.memory.size() - page_size()) / 2;
-        // SAFETY: the range is the end of our own ring, where zeros are what an empty ring may hold.
-        _ = unsafe {
-            self.memory.discard(page_size() + self.role as usize * size + self.narrow, size - self.narrow)
-        };
+    /// Gives the pages beyond the span back. The ring must be within it.
+    pub(super) fn discard_beyond_span(&self) {
+        let (size, span) = ((self.memory.size() - page_size()) / 2, self.ring.span());
+        // SAFETY: the range is the unused end of our own ring, where zeros are as good as old frames.
+        _ = unsafe { self.memory.discard(page_size() + self.role as usize * size + span, size - span) };
     }
 
     /// Tells the peer that we are finished with the path, and that our memory is ours again.

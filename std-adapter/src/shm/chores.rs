@@ -1,6 +1,5 @@
 //! What the link does by the clock, and how it goes to sleep.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use doorbell_core::bell::{Attention, Reason};
@@ -14,7 +13,7 @@ use super::sockets::Source;
 /// A channel that has brought nothing for this long is parked.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
 
-/// A wide ring that has carried nothing long for this long is narrowed.
+/// A grown ring that has carried nothing long for this long shrinks again.
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Shm {
@@ -25,7 +24,7 @@ impl Shm {
                 self.poller.add(&self.listener, Source::Listener.token()).err().map(|_| now + TRIM_INTERVAL);
         }
         self.read_sockets(now);
-        self.widen_rings();
+        self.share_out_growth();
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP_INTERVAL;
             self.park_idle();
@@ -36,52 +35,13 @@ impl Shm {
         }
     }
 
-    /// A sender that finds its ring full asks for the whole of it. Both sides pay, so both must agree.
-    fn widen_rings(&mut self) {
-        for &path in &self.active {
-            let Some(channel) = self.channels[path as usize].as_deref_mut() else { continue };
-            if !channel.grants_wide
-                && self.wide_in < self.tuning.wide_rings
-                && channel.their_side().wants_wide.load(Relaxed) != 0
-            {
-                channel.our_side().grants_wide.store(1, Relaxed);
-                (channel.grants_wide, self.wide_in) = (true, self.wide_in + 1);
-            }
-            if !std::mem::take(&mut channel.is_cramped) {
-                continue;
-            }
-            if !channel.holds_wide && self.wide_out < self.tuning.wide_rings {
-                channel.our_side().wants_wide.store(1, Relaxed);
-                if channel.their_side().grants_wide.load(Relaxed) != 0 {
-                    (channel.holds_wide, self.wide_out) = (true, self.wide_out + 1);
-                }
-            }
-            if channel.holds_wide && channel.ring.span() == channel.narrow {
-                channel.ring.set_span(self.tuning.wide);
-                channel.was_bulky = true;
-            }
-        }
-    }
-
     /// Gives back what has not been needed for a while.
     fn trim(&mut self) {
         self.refresh_segments();
         for path in 0..self.channels.len() as u32 {
             let Some(channel) = self.channels[path as usize].as_deref_mut() else { continue };
             channel.drop_dead_views();
-            if channel.grants_wide && channel.their_side().wants_wide.load(Relaxed) == 0 {
-                channel.our_side().grants_wide.store(0, Relaxed);
-                (channel.grants_wide, self.wide_in) = (false, self.wide_in - 1);
-            }
-            let was_bulky = std::mem::take(&mut channel.was_bulky);
-            if !was_bulky && channel.holds_wide && channel.ring.unread() == 0 {
-                channel.ring.set_span(channel.narrow);
-                channel.trim_ring();
-                (channel.holds_wide, self.wide_out) = (false, self.wide_out - 1);
-            }
-            if !(was_bulky && channel.holds_wide) && channel.ring.span() == channel.narrow {
-                channel.our_side().wants_wide.store(0, Relaxed);
-            }
+            channel.growth.start_interval();
             // A caller that brought rings but no request is hung up on. A real one dials again.
             if channel.owner == Owner::NOBODY && std::mem::replace(&mut channel.is_overdue, true) {
                 self.close(Path(path));

@@ -22,10 +22,11 @@ pub(super) struct Side {
     pub(super) attention: Attention,
     /// It has given the path up, and may have reused any memory that it exposed.
     pub(super) closed: AtomicU32,
-    /// It sends, or would like to send, in the whole of its ring.
-    pub(super) wants_wide: AtomicU32,
-    /// It lets the other side do so.
-    pub(super) grants_wide: AtomicU32,
+    /// It would like the ring that it sends in to grow, and by how many bytes that ring may have.
+    pub(super) wants_growth: AtomicU32,
+    pub(super) holds_growth: AtomicU32,
+    /// By how many bytes it lets the other side's ring grow.
+    pub(super) allows_growth: AtomicU32,
     /// How far it has read.
     pub(super) cursor: Apart<[AtomicU32; 2]>,
     /// For the copies that it receives.

@@ -79,7 +79,8 @@ impl Shm {
         if socket.peer_user()? != process::user_id() {
             return Err(io::Error::new(Io::PermissionDenied, "it belongs to another user"));
         }
-        let (rings, path) = (Channel::create_memory(self.tuning.wide)?, self.vacant_path());
+        let (rings, path) =
+            (Channel::create_memory(self.tuning.narrow + self.tuning.growth)?, self.vacant_path());
         let mut channel = self.new_channel(Role::Dialler, socket, &rings)?;
         (channel.owner, channel.process) = (owner, channel.socket.peer_process()?);
         Packet::Hello { rings: rings.as_fd(), bell: self.bell_file.as_fd(), path }.send(&channel.socket)?;
@@ -213,7 +214,10 @@ impl Shm {
         for _ in 0..PACKETS {
             let Some(channel) = self.channel(path).filter(|channel| channel.life == Life::Up) else { return };
             let mapped = match Packet::receive(&channel.socket) {
-                Ok(Packet::Wake) => Ok(self.activate(path)),
+                Ok(Packet::Wake) => {
+                    self.activate(path);
+                    Ok(())
+                }
                 Ok(Packet::Welcome { bell, path }) => {
                     BellPage::map(&bell).map(|bell| channel.their_bell = Some((bell, path)))
                 }
