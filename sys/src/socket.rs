@@ -4,6 +4,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{
     self, AddressFamily, RecvFlags, ReturnFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
@@ -138,6 +139,12 @@ impl Socket {
     /// # Errors
     /// `NotFound` if it has exited already.
     pub fn peer_process(&self) -> io::Result<Option<OwnedFd>> {
+        let Some(process) = self.open_peer_process()? else { return Ok(None) };
+        let poll = || rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&Timespec::default()));
+        if rustix::io::retry_on_intr(poll)? == 0 { Ok(Some(process)) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
+
+    fn open_peer_process(&self) -> io::Result<Option<OwnedFd>> {
         let failure = match self.option::<libc::c_int>(libc::SO_PEERPIDFD, -1) {
             // SAFETY: the kernel has just made this descriptor for us.
             Ok(process) => return Ok(Some(unsafe { OwnedFd::from_raw_fd(process) })),

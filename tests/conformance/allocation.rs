@@ -1,0 +1,79 @@
+//! Steady traffic allocates nothing.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use doorbell::{Access, Atomic, AtomicOp, Label, Match, Peer, Remote, SharedBuffer, Until};
+
+use crate::job::{Rank, job};
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: it only counts, and leaves the work to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the caller's promise is passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { System.dealloc(start, layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the caller's promise is passed on.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+type Buffers = (Vec<u8>, SharedBuffer, Vec<u8>);
+
+/// Every protocol once, with expected and unexpected arrivals.
+fn round(
+    rank: &mut Rank,
+    peer: Peer,
+    regions: &[Remote],
+    (private, shared, mut incoming): Buffers,
+) -> Buffers {
+    let sends = (rank.post_send(peer, 1, private), rank.post_send(peer, 2, shared));
+    for len in [8, 500, 30_000] {
+        rank.send(peer, Label::tag(3).with_data(1).until(Until::Delivered), &incoming[..len]).unwrap();
+    }
+    for tag in [3, 3, 3, 2, 1] {
+        let receive = rank.post_recv(Match::tag(tag).ignoring(1 << 40), incoming);
+        incoming = rank.wait(receive).unwrap().0;
+    }
+    for region in regions {
+        rank.put(region, 8, &incoming[..100])
+            .and_then(|()| rank.fence(peer))
+            .and_then(|()| rank.get(region, 8, &mut incoming[..100]))
+            .unwrap();
+        rank.fetch(region, 0, Atomic::u64(AtomicOp::Add, 1)).and_then(|_| rank.flush(peer)).unwrap();
+    }
+    (rank.wait(sends.0).unwrap().0, rank.wait(sends.1).unwrap().0, incoming)
+}
+
+#[test]
+fn steady_traffic_allocates_nothing() {
+    job(2).run(|rank| {
+        let (_region, len) = (rank.domain().region_with_key(1, 4096, Access::READ_WRITE).unwrap(), 200_000);
+        let peer = rank.meet();
+        let regions = [rank.attach(peer, 1).unwrap(), Remote::by_key(peer, 1)];
+        let mut buffers = (vec![0; len], rank.domain().alloc(len).unwrap(), vec![0; len]);
+        let start = ALLOCATIONS.load(Ordering::Relaxed);
+        buffers = round(rank, peer, &regions, buffers);
+        let warm = ALLOCATIONS.load(Ordering::Relaxed);
+        let _buffers = (0..1000).fold(buffers, |buffers, _| round(rank, peer, &regions, buffers));
+        assert!(warm > start, "the first round maps the peer's buffers, and the allocator sees that");
+        assert_eq!(ALLOCATIONS.load(Ordering::Relaxed), warm);
+        rank.meet();
+    });
+}
