@@ -176,7 +176,7 @@ impl<'m> Regions<'m> {
     }
 
     fn exclusively<T>(&self, change: impl FnOnce() -> T) -> T {
-        while self.registering.swap(1, Edge::Registrar.acquire()) != 0 {
+        while self.registering.compare_exchange(0, 1, Edge::Registrar.acquire(), Relaxed).is_err() {
             relax();
         }
         let result = change();

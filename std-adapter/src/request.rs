@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use doorbell_core::{Started, Status};
+use doorbell_core::{Outcome, Status};
 
 use crate::{Error, ErrorKind, Owned, Peer};
 
@@ -26,56 +26,79 @@ pub struct Received {
     pub data: Option<u64>,
 }
 
-/// What an operation yields.
+/// What an operation yields: nothing, a fetched value, or a [`Received`].
 pub trait Output: Copy {
-    /// The result that a status stands for.
-    fn of(status: &Status) -> Result<Self, Error>;
+    /// What a status has of it.
+    fn of(status: &Status) -> Option<Self>;
+
+    /// The error of an operation that ended so.
+    #[cold]
+    fn error(kind: ErrorKind, _partial: Option<Self>) -> Error {
+        kind.into()
+    }
 }
 
 impl Output for () {
     #[inline(always)]
-    fn of(status: &Status) -> Result<(), Error> {
-        Ok(status.outcome.result()?)
+    fn of(_: &Status) -> Option<()> {
+        Some(())
     }
 }
 
 impl Output for u64 {
     #[inline(always)]
-    fn of(status: &Status) -> Result<u64, Error> {
-        <()>::of(status).map(|()| status.data.unwrap_or(0))
+    fn of(status: &Status) -> Option<u64> {
+        status.data
     }
 }
 
 impl Output for Received {
     #[inline(always)]
-    fn of(&Status { outcome, peer, tag, length, data }: &Status) -> Result<Self, Error> {
-        let message = peer.map(|peer| Self { peer, tag, len: length.try_into().unwrap_or(usize::MAX), data });
-        match (outcome.result(), message) {
-            (Ok(()), Some(message)) => Ok(message),
-            (Err(ErrorKind::Truncated), Some(message)) => Err(Error::of_truncation(message)),
-            (result, _) => Err(result.err().unwrap_or(ErrorKind::UnknownPeer).into()),
-        }
+    fn of(&Status { peer, tag, length, data, .. }: &Status) -> Option<Self> {
+        Some(Self { peer: peer?, tag, len: length.try_into().unwrap_or(usize::MAX), data })
+    }
+
+    fn error(kind: ErrorKind, partial: Option<Self>) -> Error {
+        partial.filter(|_| kind == ErrorKind::Truncated).map_or(kind.into(), Error::of_truncation)
     }
 }
 
-pub(crate) enum State<T> {
-    Done(Result<T, Error>),
-    Pending { request: doorbell_core::Request, endpoint: u64 },
+/// How an operation ended. It is plain data, so that requests can stay in registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Ending<T> {
+    outcome: Outcome,
+    output: Option<T>,
 }
 
-impl<T: Output> State<T> {
+impl<T: Output> Ending<T> {
     #[inline(always)]
-    pub(crate) fn of<D>(
-        started: Result<Started<D>, ErrorKind>,
-        endpoint: u64,
-        done: impl FnOnce(D) -> Result<T, Error>,
-    ) -> Self {
-        match started {
-            Ok(Started::Pending(request)) => Self::Pending { request, endpoint },
-            Ok(Started::Done(value)) => Self::Done(done(value)),
-            Err(kind) => Self::Done(Err(kind.into())),
+    pub(crate) fn of(status: Status) -> Self {
+        Self { outcome: status.outcome, output: T::of(&status) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn success(output: T) -> Self {
+        Self { outcome: Outcome::OK, output: Some(output) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn refusal(kind: ErrorKind) -> Self {
+        Self { outcome: kind.into(), output: None }
+    }
+
+    #[inline(always)]
+    pub(crate) fn result(self) -> Result<T, Error> {
+        match self.output {
+            Some(output) if self.outcome == Outcome::OK => Ok(output),
+            partial => Err(T::error(self.outcome.result().err().unwrap_or(ErrorKind::Protocol), partial)),
         }
     }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum State<T> {
+    Done(Ending<T>),
+    Pending { request: doorbell_core::Request, endpoint: u64 },
 }
 
 /// A posted operation that owns a buffer `B` and yields a `T`. Give it to [`Endpoint::wait`] for both.
@@ -113,14 +136,24 @@ impl<B: Owned, T> Request<B, T> {
 }
 
 impl<B: Owned, T> Drop for Request<B, T> {
+    #[inline(always)]
     fn drop(&mut self) {
-        let buffer = Lent(std::mem::replace(&mut self.buffer, MaybeUninit::uninit()));
-        if let State::Pending { request, endpoint } = self.state
-            && let Some(orphans) = orphanage().get_mut(&endpoint)
-        {
-            orphans.push(Orphan { request, _buffer: Box::new(buffer) });
-            ORPHANS.fetch_add(1, Ordering::Relaxed);
-        }
+        let pending = if let State::Pending { request, endpoint } = self.state {
+            Some((request, endpoint))
+        } else {
+            None
+        };
+        abandon(pending, Lent(std::mem::replace(&mut self.buffer, MaybeUninit::uninit())));
+    }
+}
+
+#[cold]
+fn abandon<B: Owned>(pending: Option<(doorbell_core::Request, u64)>, buffer: Lent<B>) {
+    if let Some((request, endpoint)) = pending
+        && let Some(orphans) = orphanage().get_mut(&endpoint)
+    {
+        orphans.push(Orphan { request, _buffer: Box::new(buffer) });
+        ORPHANS.fetch_add(1, Ordering::Relaxed);
     }
 }
 

@@ -140,8 +140,13 @@ impl Socket {
     /// `NotFound` if it has exited already.
     pub fn peer_process(&self) -> io::Result<Option<OwnedFd>> {
         let Some(process) = self.open_peer_process()? else { return Ok(None) };
-        let poll = || rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&Timespec::default()));
-        if rustix::io::retry_on_intr(poll)? == 0 { Ok(Some(process)) } else { Err(io::ErrorKind::NotFound.into()) }
+        let poll =
+            || rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&Timespec::default()));
+        if rustix::io::retry_on_intr(poll)? == 0 {
+            Ok(Some(process))
+        } else {
+            Err(io::ErrorKind::NotFound.into())
+        }
     }
 
     fn open_peer_process(&self) -> io::Result<Option<OwnedFd>> {

@@ -51,7 +51,8 @@ impl<L: Link> Endpoint<'_, L> {
             if let Some(request) = self.try_post(pattern, buffer) {
                 return Ok(Started::Pending(request));
             }
-            self.receive_any(&pattern, &buffer)
+            // Copies, so that the originals can stay in registers.
+            self.receive_any(&Match { ..pattern }, &Buffer { ..buffer })
         }
     }
 

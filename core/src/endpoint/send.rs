@@ -92,8 +92,8 @@ impl<L: Link> Endpoint<'_, L> {
         if unsafe { self.try_send_short(to, label, buffer) } {
             return Ok(Started::Done(()));
         }
-        // SAFETY: as above.
-        unsafe { self.send_any(to, &label, &buffer) }
+        // SAFETY: as above. The copies let the originals stay in registers.
+        unsafe { self.send_any(to, &Label { ..label }, &Buffer { ..buffer }) }
     }
 
     /// The part of [`Self::send`] that is worth inlining: a few bytes that can go right now, with no call.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use doorbell_core::Caller;
 
 use crate::driver::Engine;
+use crate::request::Ending;
 use crate::{Address, Admission, ConnectionState, Endpoint, Error, ErrorKind, Peer, Queue, Request};
 
 /// Someone who has asked a listener for a connection.
@@ -150,7 +151,7 @@ impl Endpoint {
 
     /// A request that ends with the connection: in success if one side disconnected, else with the cause.
     pub fn watch(&mut self, peer: Peer) -> Request<()> {
-        Request::new((), |()| self.start(|engine| engine.ended(peer), Ok))
+        Request::new((), |()| self.start(|engine| engine.ended(peer), Ending::success))
     }
 
     /// Ends a connection, and waits until the operations on it have finished and the peer has agreed.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use doorbell_core::{Claim, Started, Status};
 
 use crate::driver::Engine;
-use crate::request::{Output, State};
+use crate::request::{Ending, State};
 use crate::{Endpoint, Error, ErrorKind, Label, Match, Owned, Peer, Received, Request, Source, Target};
 
 /// A message that [`Endpoint::claim`] has set aside. No other receive can match it.
@@ -34,8 +34,11 @@ impl Endpoint {
         bytes: &S,
     ) -> Result<(), Error> {
         let (label, buffer) = (label.into(), bytes.source());
-        // SAFETY: `bytes` is borrowed until `block` has run the send to its end.
-        self.block(|engine| unsafe { engine.send(to, label, buffer) })
+        self.block(
+            // SAFETY: `bytes` is borrowed until `block` has run the send to its end.
+            #[inline(always)]
+            |engine| unsafe { engine.send(to, label, buffer) },
+        )
     }
 
     /// Starts a send. It never waits, and never fails: [`Self::wait`] reports any error.
@@ -58,10 +61,18 @@ impl Endpoint {
         buffer: B,
     ) -> Request<B> {
         let label = label.into();
-        Request::new(buffer, |buffer| {
-            // SAFETY: the request keeps the buffer until the send is over.
-            self.start(|engine| unsafe { engine.send(to, label, B::source(buffer)) }, Ok)
-        })
+        Request::new(
+            buffer,
+            #[inline(always)]
+            |buffer| {
+                self.start(
+                    // SAFETY: the request keeps the buffer until the send is over.
+                    #[inline(always)]
+                    |engine| unsafe { engine.send(to, label, B::source(buffer)) },
+                    Ending::success,
+                )
+            },
+        )
     }
 
     /// Receives the oldest message with a tag, or that a [`Match`] accepts.
@@ -76,8 +87,11 @@ impl Endpoint {
         bytes: &mut T,
     ) -> Result<Received, Error> {
         let (pattern, buffer) = (pattern.into(), bytes.target());
-        // SAFETY: `bytes` is borrowed until `finish` has run the receive to its end.
-        let state = self.start_receive(|engine| unsafe { engine.receive(pattern, buffer) });
+        let state = self.start_receive(
+            // SAFETY: `bytes` is borrowed until `finish` has run the receive to its end.
+            #[inline(always)]
+            |engine| unsafe { engine.receive(pattern, buffer) },
+        );
         self.finish(state)
     }
 
@@ -89,10 +103,17 @@ impl Endpoint {
         buffer: B,
     ) -> Request<B, Received> {
         let pattern = pattern.into();
-        Request::new(buffer, |buffer| {
-            // SAFETY: the request keeps the buffer until the receive is over.
-            self.start_receive(|engine| unsafe { engine.receive(pattern, buffer.target()) })
-        })
+        Request::new(
+            buffer,
+            #[inline(always)]
+            |buffer| {
+                self.start_receive(
+                    // SAFETY: the request keeps the buffer until the receive is over.
+                    #[inline(always)]
+                    |engine| unsafe { engine.receive(pattern, buffer.target()) },
+                )
+            },
+        )
     }
 
     #[inline(always)]
@@ -100,7 +121,7 @@ impl Endpoint {
         &mut self,
         start: impl FnOnce(&mut Engine) -> Result<Started<Status>, ErrorKind>,
     ) -> State<Received> {
-        self.start(start, |status| Received::of(&status))
+        self.start(start, Ending::of)
     }
 
     /// Waits until a receive with this pattern would match, and describes the message without taking it.
@@ -110,7 +131,7 @@ impl Endpoint {
     /// [`ErrorKind::TimedOut`], or why a named peer will send no more.
     pub fn probe(&mut self, pattern: impl Into<Match>, timeout: Option<Duration>) -> Result<Received, Error> {
         let pattern = pattern.into();
-        Received::of(&self.driver()?.look(timeout, |engine| engine.probe(pattern))?)
+        Ending::of(self.driver()?.look(timeout, |engine| engine.probe(pattern))?).result()
     }
 
     /// As [`Self::probe`], and sets the message aside for [`Self::recv_claimed`].
@@ -131,7 +152,7 @@ impl Endpoint {
     pub fn claim(&mut self, pattern: impl Into<Match>, timeout: Option<Duration>) -> Result<Claimed, Error> {
         let pattern = pattern.into();
         let (claim, status) = self.driver()?.look(timeout, |engine| engine.claim(pattern))?;
-        Ok(Claimed { message: Received::of(&status)?, claim, endpoint: self.address.id() })
+        Ok(Claimed { message: Ending::of(status).result()?, claim, endpoint: self.address.id() })
     }
 
     /// Receives a claimed message.
@@ -164,7 +185,7 @@ impl Endpoint {
         bytes: &mut T,
     ) -> State<Received> {
         if claimed.endpoint != self.address.id() {
-            return State::Done(Err(ErrorKind::UnknownRequest.into()));
+            return State::Done(Ending::refusal(ErrorKind::UnknownRequest));
         }
         // SAFETY: the caller keeps `bytes` until the receive is over.
         self.start_receive(|engine| unsafe { engine.receive_claimed(claimed.claim, bytes.target()) })

@@ -2,6 +2,7 @@
 
 use doorbell_core::RegionInfo;
 
+use crate::request::Ending;
 use crate::{Atomic, Endpoint, Error, Owned, Peer, Remote, Request, Signal, Source, Target};
 
 impl Endpoint {
@@ -34,7 +35,7 @@ impl Endpoint {
     pub fn post_put<B: Owned + Source>(&mut self, to: &Remote, offset: u64, buffer: B) -> Request<B> {
         Request::new(buffer, |buffer| {
             // SAFETY: the request keeps the buffer until the put is over.
-            self.start(|engine| unsafe { engine.put(to, offset, B::source(buffer)) }, Ok)
+            self.start(|engine| unsafe { engine.put(to, offset, B::source(buffer)) }, Ending::success)
         })
     }
 
@@ -64,7 +65,10 @@ impl Endpoint {
     ) -> Request<B> {
         Request::new(buffer, |buffer| {
             // SAFETY: the request keeps the buffer until the put is over.
-            self.start(|engine| unsafe { engine.put_signal(to, offset, B::source(buffer), signal) }, Ok)
+            self.start(
+                |engine| unsafe { engine.put_signal(to, offset, B::source(buffer), signal) },
+                Ending::success,
+            )
         })
     }
 
@@ -88,7 +92,7 @@ impl Endpoint {
     pub fn post_get<B: Owned + Target>(&mut self, from: &Remote, offset: u64, buffer: B) -> Request<B> {
         Request::new(buffer, |buffer| {
             // SAFETY: the request keeps the buffer until the get is over.
-            self.start(|engine| unsafe { engine.get(from, offset, buffer.target()) }, Ok)
+            self.start(|engine| unsafe { engine.get(from, offset, buffer.target()) }, Ending::success)
         })
     }
 
@@ -112,7 +116,7 @@ impl Endpoint {
 
     /// Starts an atomic that yields the word's old value.
     pub fn post_fetch(&mut self, region: &Remote, offset: u64, atomic: Atomic) -> Request<(), u64> {
-        Request::new((), |()| self.start(|engine| engine.fetch(region, offset, atomic), Ok))
+        Request::new((), |()| self.start(|engine| engine.fetch(region, offset, atomic), Ending::success))
     }
 
     /// Makes the accesses to `peer` that were started before take effect before those started after. It

@@ -5,7 +5,7 @@ use std::time::Duration;
 use doorbell_core::Started;
 
 use crate::driver::Engine;
-use crate::request::{Output, State};
+use crate::request::{Ending, Output, State};
 use crate::{Endpoint, Error, ErrorKind, Failed, Owned, Request};
 
 impl Endpoint {
@@ -89,16 +89,24 @@ impl Endpoint {
     pub(super) fn start<D, T: Output>(
         &mut self,
         start: impl FnOnce(&mut Engine) -> Result<Started<D>, ErrorKind>,
-        done: impl FnOnce(D) -> Result<T, Error>,
+        done: impl FnOnce(D) -> Ending<T>,
     ) -> State<T> {
-        State::of(self.driver().and_then(|driver| start(driver.engine())), self.address.id(), done)
+        let started = match self.driver() {
+            Ok(driver) => start(driver.engine()),
+            Err(kind) => Err(kind),
+        };
+        match started {
+            Ok(Started::Pending(request)) => State::Pending { request, endpoint: self.address.id() },
+            Ok(Started::Done(value)) => State::Done(done(value)),
+            Err(kind) => State::Done(Ending::refusal(kind)),
+        }
     }
 
     #[inline(always)]
     pub(super) fn finish<T: Output>(&mut self, state: State<T>) -> Result<T, Error> {
         match state {
-            State::Done(result) => result,
-            State::Pending { request, .. } => T::of(&self.driver()?.wait(request)?),
+            State::Done(ending) => ending.result(),
+            State::Pending { request, .. } => Ending::of(self.driver()?.wait(request)?).result(),
         }
     }
 
@@ -108,7 +116,7 @@ impl Endpoint {
         &mut self,
         start: impl FnOnce(&mut Engine) -> Result<Started<T>, ErrorKind>,
     ) -> Result<T, Error> {
-        let state = self.start(start, Ok);
+        let state = self.start(start, Ending::success);
         self.finish(state)
     }
 }

@@ -1,0 +1,113 @@
+//! `doorbell perf`: this process leads, and starts a second one that follows.
+
+mod floor;
+mod payload;
+mod plan;
+mod table;
+mod workloads;
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use doorbell::{Address, Endpoint, Match};
+use indicatif::{ProgressBar, ProgressStyle};
+pub(crate) use plan::Options;
+use rustix::thread::CpuSet;
+use serde::Serialize;
+
+use self::plan::Task;
+use self::table::Row;
+use self::workloads::Pair;
+
+/// The tag of the leader's instructions.
+const TASK: u64 = u64::MAX;
+
+#[derive(Serialize)]
+struct Report {
+    path: String,
+    cpus: [usize; 2],
+    results: Vec<Row>,
+}
+
+/// Keeps the calling thread on one CPU.
+fn pin(cpu: usize) -> Result<()> {
+    ensure!(cpu < CpuSet::MAX_CPU, "there is no CPU {cpu}");
+    let mut set = CpuSet::new();
+    set.set(cpu);
+    rustix::thread::sched_setaffinity(None, &set).with_context(|| format!("cannot run on CPU {cpu}"))
+}
+
+/// The first two CPUs that this process may use, or the only one twice.
+fn default_cpus() -> Result<[usize; 2]> {
+    let allowed = rustix::thread::sched_getaffinity(None)?;
+    let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+    let first = cpus.next().context("no CPU is allowed")?;
+    Ok([first, cpus.next().unwrap_or(first)])
+}
+
+/// Swaps addresses through pipes, where other users cannot see their secrets.
+fn meet(leads: bool, from: impl std::io::Read, mut to: impl Write) -> Result<Pair> {
+    let mut endpoint = Endpoint::new()?;
+    writeln!(to, "{}", endpoint.address().expose_hex())?;
+    let mut line = String::new();
+    BufReader::new(from).read_line(&mut line)?;
+    let peer = endpoint.add_peer(&line.parse::<Address>().context("the other process did not start")?)?;
+    endpoint.wait_connected(peer)?;
+    Ok(Pair { endpoint, peer, leads })
+}
+
+/// The second process, which does not outlive an error here.
+struct Follower(Child);
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+pub(crate) fn report(options: &Options) -> Result<String> {
+    let (tasks, cpus) = (options.tasks(), options.cpus.map_or_else(default_cpus, Ok)?);
+    // Bad settings and CPUs are reported here, once.
+    doorbell::Domain::from_env()?;
+    pin(cpus[1]).and_then(|()| pin(cpus[0]))?;
+    let mut command = Command::new(std::env::current_exe()?);
+    let mut follower = Follower(
+        command
+            .args(["perf-peer", &cpus[1].to_string()])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?,
+    );
+    let (from, to) = follower.0.stdout.take().zip(follower.0.stdin.take()).context("no pipes")?;
+    let mut pair = meet(true, from, to)?;
+
+    let progress = ProgressBar::new(tasks.len() as u64)
+        .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?);
+    let mut results = Vec::new();
+    for task in tasks {
+        progress.set_message(task.to_string());
+        let floor = floor::measure(&task, cpus)?;
+        pair.endpoint.send(pair.peer, TASK, &serde_json::to_vec(&task)?)?;
+        results.push(Row::new(&task, pair.run(&task).with_context(|| task.to_string())?, floor));
+        progress.inc(1);
+    }
+    progress.finish_and_clear();
+
+    let report = Report { path: pair.endpoint.paths(pair.peer)?.join("+"), cpus, results };
+    pair.endpoint.send(pair.peer, TASK, "")?;
+    ensure!(follower.0.wait()?.success(), "the second process failed");
+    Ok(if options.json { serde_json::to_string_pretty(&report)? + "\n" } else { table::render(&report)? })
+}
+
+pub(crate) fn follow(cpu: usize) -> Result<()> {
+    pin(cpu)?;
+    let (mut pair, mut text) = (meet(false, std::io::stdin(), std::io::stdout())?, [0u8; 256]);
+    loop {
+        match pair.endpoint.recv(Match::tag(TASK).from(pair.peer), &mut text)?.len {
+            0 => return Ok(()),
+            len => pair.run(&serde_json::from_slice::<Task>(&text[..len])?)?,
+        };
+    }
+}
