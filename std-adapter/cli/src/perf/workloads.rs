@@ -55,18 +55,22 @@ impl<B: Payload> Batch<B> {
     /// Sends each buffer with the tag and number that `label` gives for its place.
     #[inline(always)]
     fn send(&mut self, pair: &mut Pair, coverage: Coverage, label: impl Fn(usize) -> (u64, u64)) {
-        for (place, mut buffer) in self.idle.drain(..).enumerate() {
-            let (tag, number) = label(place);
-            buffer.stamp(number, coverage);
-            self.sends.push(pair.endpoint.post_send(pair.peer, tag, buffer));
-        }
+        self.sends.extend(self.idle.drain(..).enumerate().map(
+            #[inline(always)]
+            |(place, mut buffer)| {
+                let (tag, number) = label(place);
+                buffer.stamp(number, coverage);
+                pair.endpoint.post_send(pair.peer, tag, buffer)
+            },
+        ));
     }
 
     #[inline(always)]
     fn receive(&mut self, pair: &mut Pair, tag: impl Fn(usize) -> u64) {
-        for (place, buffer) in self.idle.drain(..).enumerate() {
-            self.receives.push(pair.endpoint.post_recv(Match::tag(tag(place)).from(pair.peer), buffer));
-        }
+        self.receives.extend(self.idle.drain(..).enumerate().map(
+            #[inline(always)]
+            |(place, buffer)| pair.endpoint.post_recv(Match::tag(tag(place)).from(pair.peer), buffer),
+        ));
     }
 
     /// Waits for all. The receives must hold the numbers from `first` on.

@@ -1,0 +1,77 @@
+# `make test` is what CI runs. docs/testing.md says what each part checks.
+
+PREFIX ?= /usr/local
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+TOOLS := $(TARGET)/tools
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+SCRIPTS := .ci/run tools/setup tests/c/run benches/run benches/yardsticks/peer
+
+# Bare-metal targets build `core` from source, through interfaces that cargo has not stabilised.
+BARE := RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$$(realpath $(TOOLS)/rust-library)
+BARE_FLAGS := --locked --release -Zbuild-std=core --target-dir $(TARGET)/bare
+FIRMWARE := --manifest-path tests/firmware/Cargo.toml --target thumbv7em-none-eabihf
+IMAGE := $(TARGET)/bare/thumbv7em-none-eabihf/release/doorbell-footprint
+LOOM := RUSTFLAGS=--cfg=loom
+LOOM_FLAGS := --locked -p doorbell-loom-tests --target-dir $(TARGET)/loom
+
+.PHONY: all install test test-full setup lint test-rust loom footprint test-c header bench bench-core
+.NOTPARALLEL:
+
+all:
+	cargo build --locked --release -p doorbell-cli -p doorbell-ffi
+
+install: all
+	install -D -m 755 "$(TARGET)/release/doorbell" "$(DESTDIR)$(PREFIX)/bin/doorbell"
+	install -D -m 644 "$(TARGET)/release/libdoorbell_ffi.a" "$(DESTDIR)$(PREFIX)/lib/libdoorbell.a"
+	install -D -m 644 ffi/include/doorbell.h "$(DESTDIR)$(PREFIX)/include/doorbell.h"
+	install -d "$(DESTDIR)$(PREFIX)/lib/pkgconfig"
+	sed 's|@PREFIX@|$(abspath $(PREFIX))|; s|@VERSION@|$(VERSION)|' ffi/doorbell.pc.in \
+		>"$(DESTDIR)$(PREFIX)/lib/pkgconfig/doorbell.pc"
+
+test: lint test-rust loom footprint test-c
+
+test-full: FULL := --features doorbell-tests/full
+test-full: test
+
+setup:
+	tools/setup "$(TOOLS)"
+
+lint: setup
+	cargo fmt --all --check
+	cargo fmt --manifest-path tests/firmware/Cargo.toml --check
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	$(LOOM) cargo clippy $(LOOM_FLAGS) --all-targets -- -D warnings
+	$(BARE) cargo clippy $(BARE_FLAGS) $(FIRMWARE) -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps
+	shellcheck $(SCRIPTS)
+	$(TOOLS)/python/bin/ruff check --no-cache --line-length 120 benches/yardsticks/compare
+	$(TOOLS)/python/bin/mypy --strict --cache-dir $(TOOLS)/mypy benches/yardsticks/compare
+	cppcheck -q --error-exitcode=1 --enable=warning,portability -I ffi/include \
+		-DOVER='"over_doorbell.h"' ffi/examples tests/c benches/yardsticks
+
+test-rust:
+	cargo test --locked --workspace $(FULL)
+	cargo test --locked -p doorbell-benches --benches
+	cargo run --locked -q --example ping_pong
+	cargo run --locked -q --example shared_log
+
+loom:
+	$(LOOM) cargo test $(LOOM_FLAGS)
+
+footprint: setup
+	$(BARE) cargo build $(BARE_FLAGS) -p doorbell-core --target riscv64imac-unknown-none-elf
+	$(BARE) cargo rustc $(BARE_FLAGS) $(FIRMWARE) -- -Clink-arg=-T$(CURDIR)/tests/firmware/link.ld
+	size -A $(IMAGE) | grep -E '^\.(text|stack|bss)'
+	timeout 60 qemu-system-arm -M mps2-an386 -nic none -display none -semihosting -kernel $(IMAGE) </dev/null
+
+test-c: setup
+	tests/c/run
+
+header:
+	UPDATE_HEADER=1 cargo test -p doorbell-ffi --test header drifted
+
+bench:
+	benches/run
+
+bench-core:
+	cargo bench --locked -p doorbell-benches
