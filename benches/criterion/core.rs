@@ -41,10 +41,8 @@ fn ring(criterion: &mut Criterion) {
             bencher.iter(|| {
                 for _ in 0..BURST {
                     // SAFETY: the ring lends `len` bytes.
-                    assert!(
-                        sender.find_room(len)
-                            && sender.send(len, |frame| unsafe { frame.as_ptr().write_bytes(1, len) })
-                    );
+                    let fill = |frame: Shared| unsafe { frame.as_ptr().write_bytes(1, len) };
+                    assert!(sender.find_room(len) && sender.send(len, fill));
                 }
                 assert_eq!(
                     receiver.receive(BURST, |frames| frames.map(black_box).count()),

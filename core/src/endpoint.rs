@@ -109,7 +109,8 @@ impl<'m, L: Link> Endpoint<'m, L> {
     /// An endpoint in `memory`, which must have [`Capacity::memory_size`] bytes.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] for a `config` outside its documented limits, and [`Error::MemoryTooSmall`].
+    /// [`Error::InvalidArgument`] for a `config` outside its documented limits, and
+    /// [`Error::MemoryTooSmall`].
     pub fn new(
         config: Config,
         mut memory: Memory<'m>,

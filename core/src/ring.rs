@@ -310,7 +310,8 @@ pub struct Frames {
     reader: Reader,
     size: usize,
     left: u32,
-    /// The stamp and the size of the last frame, if that was a short one in the ring. Else the step is too long.
+    /// The stamp and the size of the last frame, if that was a short one in the ring. Else the step is too
+    /// long.
     repeated: u32,
     step: usize,
 }

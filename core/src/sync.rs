@@ -163,32 +163,32 @@ impl Shared {
     /// Hints that the cache line `bytes` further on will be read. It need not be mapped.
     #[inline(always)]
     pub(crate) fn prefetch(self, bytes: usize) {
-        let _line = self.as_ptr().wrapping_byte_add(bytes);
+        let _at = self.as_ptr().wrapping_byte_add(bytes);
         // SAFETY: a prefetch has no effect that a program can observe, and never faults.
         #[cfg(target_arch = "x86_64")]
         unsafe {
-            core::arch::asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
+            core::arch::asm!("prefetcht0 [{}]", in(reg) _at, options(nostack, readonly, preserves_flags))
         };
         // SAFETY: as above.
         #[cfg(target_arch = "aarch64")]
         unsafe {
-            core::arch::asm!("prfm pldl1keep, [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
+            core::arch::asm!("prfm pldl1keep, [{}]", in(reg) _at, options(nostack, readonly, preserves_flags))
         };
     }
 
     /// As [`Self::prefetch`], for a line that will be written: it is taken from other cores' caches.
     #[inline(always)]
     pub(crate) fn prefetch_to_write(self, bytes: usize) {
-        let _line = self.as_ptr().wrapping_byte_add(bytes);
+        let _at = self.as_ptr().wrapping_byte_add(bytes);
         // SAFETY: as in `prefetch`.
         #[cfg(target_arch = "x86_64")]
         unsafe {
-            core::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
+            core::arch::asm!("prefetchw [{}]", in(reg) _at, options(nostack, readonly, preserves_flags))
         };
         // SAFETY: as above.
         #[cfg(target_arch = "aarch64")]
         unsafe {
-            core::arch::asm!("prfm pstl1keep, [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
+            core::arch::asm!("prfm pstl1keep, [{}]", in(reg) _at, options(nostack, readonly, preserves_flags))
         };
     }
 

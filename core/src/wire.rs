@@ -155,7 +155,9 @@ pub(crate) trait Control: FromBytes + IntoBytes + Immutable + Sized {
 }
 
 macro_rules! control_frames {
-    ($($(#[$doc:meta])+ $name:ident = $number:literal { $($(#[$note:meta])* $field:ident: $type:ty,)* })+) => {$(
+    ($(
+        $(#[$doc:meta])+ $name:ident = $number:literal { $($(#[$note:meta])* $field:ident: $type:ty,)* }
+    )+) => {$(
         $(#[$doc])+
         #[derive(FromBytes, IntoBytes, Immutable)]
         #[repr(C)]

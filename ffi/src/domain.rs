@@ -40,9 +40,11 @@ pub struct Region {
 
 /// Moves a new value to the heap, and its handle to `out`.
 pub(crate) unsafe fn create<T>(out: *mut *mut T, make: impl FnOnce() -> Outcome<T>) -> c_int {
-    // SAFETY: the output is not null, so it is valid.
     guard(|| {
-        required(out).and_then(|out| make().map(|value| unsafe { out.write(Box::into_raw(Box::new(value))) }))
+        let (out, value) = (required(out)?, make()?);
+        // SAFETY: the output is not null, so it is valid.
+        unsafe { out.write(Box::into_raw(Box::new(value))) };
+        Ok(())
     })
 }
 

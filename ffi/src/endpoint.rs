@@ -62,7 +62,10 @@ pub unsafe extern "C" fn doorbell_endpoint_free(endpoint: *mut Endpoint) -> c_in
     // SAFETY: the common terms. The caller gives the handle up.
     unsafe {
         let closed = doorbell_endpoint_close(endpoint);
-        guard(|| Ok(ForkLocal::<Driver>::from_raw(handle.cast())).map(drop));
+        guard(|| {
+            drop(ForkLocal::<Driver>::from_raw(handle.cast()));
+            Ok(())
+        });
         closed
     }
 }

@@ -1,7 +1,8 @@
 //! The C API, from which cbindgen makes `doorbell.h`. It translates names and types, and nothing else.
 //!
 //! Its conventions are in `docs/c-api.md`. Every entry point has the same terms of safety: each pointer is
-//! null or valid for what its type and the documentation say, and an endpoint is used by one thread at a time.
+//! null or valid for what its type and the documentation say, and an endpoint is used by one thread at a
+//! time.
 
 #![expect(clippy::missing_safety_doc, reason = "the terms are the same for all, and are stated above")]
 

@@ -68,6 +68,12 @@ pub(crate) fn contiguous(start: *const c_void, length: usize) -> Outcome<Buffer>
     array(start.cast::<u8>(), length).map(|bytes| Buffer::contiguous(bytes.cast(), length))
 }
 
+/// A short path leaves the odd cases to the guarded one.
+#[inline(always)]
+fn short_buffer(start: *const c_void, length: usize) -> Option<Buffer> {
+    (!start.is_null()).then_some(Buffer::contiguous(start.cast_mut().cast(), length))
+}
+
 #[inline(always)]
 fn narrowed(pattern: Match, source: u32) -> Outcome<Match> {
     if source == DOORBELL_ANY_PEER { Ok(pattern) } else { Ok(pattern.from(peer(source)?)) }
@@ -123,8 +129,11 @@ unsafe fn sent_at_once(
             endpoint,
             #[inline(always)]
             |engine| {
-                let buffer = Buffer::contiguous(NonNull::new(buffer.cast_mut())?.as_ptr().cast(), length);
-                Some(engine.try_send_short(Peer::from_bits(to)?, Label::tag(tag), buffer))
+                Some(engine.try_send_short(
+                    Peer::from_bits(to)?,
+                    Label::tag(tag),
+                    short_buffer(buffer, length)?,
+                ))
             },
         )
     };
@@ -193,6 +202,12 @@ pub unsafe extern "C" fn doorbell_post_send(
     }
 }
 
+/// What a plain receive asks for.
+#[inline(always)]
+fn plain(source: u32, buffer: *mut c_void, length: usize, tag: u64, ignore: u64) -> Outcome<(Match, Buffer)> {
+    Ok((narrowed(Match::tag(tag).ignoring(ignore), source)?, contiguous(buffer, length)?))
+}
+
 /// Receives the oldest message from `peer` whose tag equals `tag` in the bits that are not in `ignore`.
 /// Returns `status->error`. `status` may be null, and is also set if the message is truncated.
 #[unsafe(no_mangle)]
@@ -208,14 +223,14 @@ pub unsafe extern "C" fn doorbell_recv(
     // SAFETY: the common terms.
     unsafe {
         on(endpoint, |driver| {
-            let received = match driver
-                .engine()
-                .receive(narrowed(Match::tag(tag).ignoring(ignore), peer)?, contiguous(buffer, length)?)?
-            {
+            let (pattern, buffer) = plain(peer, buffer, length, tag, ignore)?;
+            let received = match driver.engine().receive(pattern, buffer)? {
                 Started::Done(received) => received,
                 Started::Pending(request) => driver.wait(request)?,
             };
-            NonNull::new(status).into_iter().for_each(|status| received.report(status.as_ptr()));
+            if !status.is_null() {
+                received.report(status);
+            }
             received.outcome.result()
         })
     }
@@ -235,44 +250,15 @@ pub unsafe extern "C" fn doorbell_post_recv(
     // SAFETY: the common terms.
     unsafe {
         match short(endpoint, |engine| Some(engine.has_unexpected())) {
-            Some(false) => post_recv_short(endpoint, peer, buffer, length, tag, ignore, request),
-            _ => take_or_post_recv(endpoint, peer, buffer, length, tag, ignore, request),
+            Some(false) => post_recv_shortly::<false>(endpoint, peer, buffer, length, tag, ignore, request),
+            _ => post_recv_shortly::<true>(endpoint, peer, buffer, length, tag, ignore, request),
         }
     }
 }
 
-#[inline(always)]
-unsafe extern "C" fn post_recv_short(
-    endpoint: *mut Endpoint,
-    peer: u32,
-    buffer: *mut c_void,
-    length: usize,
-    tag: u64,
-    ignore: u64,
-    request: *mut Request,
-) -> c_int {
-    // SAFETY: the common terms.
-    unsafe {
-        let posted = short(
-            endpoint,
-            #[inline(always)]
-            |engine| {
-                let (out, buffer) = (
-                    NonNull::new(request)?,
-                    Buffer::contiguous(NonNull::new(buffer)?.as_ptr().cast(), length),
-                );
-                let posted =
-                    engine.try_post(narrowed(Match::tag(tag).ignoring(ignore), peer).ok()?, buffer)?;
-                record(out, Started::<()>::Pending(posted));
-                Some(())
-            },
-        );
-        if posted.is_some() { 0 } else { post_recv(endpoint, peer, buffer, length, tag, ignore, request) }
-    }
-}
-
+/// Takes a short message that `WAITS`, or else joins the queue of receives. Apart, each needs few registers.
 #[inline(never)]
-unsafe extern "C" fn take_or_post_recv(
+unsafe extern "C" fn post_recv_shortly<const WAITS: bool>(
     endpoint: *mut Endpoint,
     source: u32,
     buffer: *mut c_void,
@@ -283,21 +269,22 @@ unsafe extern "C" fn take_or_post_recv(
 ) -> c_int {
     // SAFETY: the common terms.
     unsafe {
-        let taken = short(
+        let started = short(
             endpoint,
             #[inline(always)]
             |engine| {
-                let (out, buffer) = (
-                    NonNull::new(request)?,
-                    Buffer::contiguous(NonNull::new(buffer)?.as_ptr().cast(), length),
-                );
-                let status = engine
-                    .try_take_short(narrowed(Match::tag(tag).ignoring(ignore), source).ok()?, buffer)?;
-                record(out, Started::Done(status));
-                Some(())
+                let (request, buffer) = (NonNull::new(request)?, short_buffer(buffer, length)?);
+                let pattern = narrowed(Match::tag(tag).ignoring(ignore), source).ok()?;
+                let started = if WAITS {
+                    Started::Done(engine.try_take_short(pattern, buffer)?)
+                } else {
+                    Started::Pending(engine.try_post(pattern, buffer)?)
+                };
+                record(request, started);
+                Some(0)
             },
         );
-        if taken.is_some() { 0 } else { post_recv(endpoint, source, buffer, length, tag, ignore, request) }
+        started.unwrap_or_else(|| post_recv(endpoint, source, buffer, length, tag, ignore, request))
     }
 }
 
@@ -314,12 +301,9 @@ unsafe extern "C" fn post_recv(
     // SAFETY: the common terms.
     unsafe {
         on(endpoint, |driver| {
-            let (request, pattern) =
-                (required(request)?, narrowed(Match::tag(tag).ignoring(ignore), source)?);
-            driver
-                .engine()
-                .receive(pattern, contiguous(buffer, length)?)
-                .map(|started| record(request, started))
+            let (request, (pattern, buffer)) =
+                (required(request)?, plain(source, buffer, length, tag, ignore)?);
+            driver.engine().receive(pattern, buffer).map(|started| record(request, started))
         })
     }
 }

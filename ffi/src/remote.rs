@@ -70,11 +70,8 @@ unsafe fn word<'a>(atomic: *const Atomic) -> Outcome<Signal<'a>> {
         _ => return Err(ErrorKind::InvalidArgument),
     };
     // SAFETY: as above.
-    Ok(Signal {
-        region: unsafe { region(remote) }?,
-        offset,
-        atomic: doorbell::Atomic { op, width, operand, expected },
-    })
+    let region = unsafe { region(remote) }?;
+    Ok(Signal { region, offset, atomic: doorbell::Atomic { op, width, operand, expected } })
 }
 
 impl Report for u64 {

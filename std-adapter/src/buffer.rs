@@ -75,9 +75,10 @@ macro_rules! through {
     )+};
 }
 
-through!(Source::source(&Self): [T: Source + ?Sized] &T, [T: Source + ?Sized] Box<T>, [T: Source + ?Sized] Arc<T>);
-through!(Source::source(&Self): [] String, [] SharedBuffer);
-through!(Target::target(&mut Self): [T: Target + ?Sized] &mut T, [T: Target + ?Sized] Box<T>, [] SharedBuffer);
+through!(Source::source(&Self): [T: Source + ?Sized] &T, [T: Source + ?Sized] Box<T>);
+through!(Source::source(&Self): [T: Source + ?Sized] Arc<T>, [] String, [] SharedBuffer);
+through!(Target::target(&mut Self): [T: Target + ?Sized] &mut T, [T: Target + ?Sized] Box<T>);
+through!(Target::target(&mut Self): [] SharedBuffer);
 
 // SAFETY: as for slices.
 unsafe impl Source for str {

@@ -47,7 +47,8 @@ impl Domain {
         let count = settings.size(Key::MaxRegions);
         let slots = Mapping::private(count * size_of::<RegionSlot>())
             .map_err(|cause| Error::system("map the region table", &cause))?;
-        // SAFETY: zeros are empty slots, and the mapping outlives the table, which is never given out for longer.
+        // SAFETY: zeros are empty slots, and the mapping outlives the table, which is never given out for
+        // longer.
         let regions =
             Regions::new(unsafe { std::slice::from_raw_parts(slots.start().cast().as_ptr(), count) });
         Ok(Self(Arc::new(Common { settings, heap: Arc::new(Heap::new()), regions, _slots: slots })))

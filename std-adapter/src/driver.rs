@@ -76,7 +76,8 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// A new engine in `domain`, where a forked child cannot reach it. Call [`Self::close`] before it is dropped.
+    /// A new engine in `domain`, where a forked child cannot reach it. Call [`Self::close`] before it is
+    /// dropped.
     ///
     /// # Errors
     /// As for [`Domain::endpoint`].
@@ -351,11 +352,15 @@ impl Driver {
         }
         self.stall_notice.print(match stall {
             Stall::Receiving(peer) => format!(
-                "stalled: messages with no receive have filled {}, so {peer:?} can send no more until some are received",
+                "stalled: messages with no receive have filled {}, so {peer:?} can send no more \
+                 until some are received",
                 self.domain.settings().quote(Key::UnexpectedLimit)
             ),
             Stall::Sending(peer) => {
-                format!("stalled: sends wait until {peer:?} receives some of the messages that fill its DOORBELL_UNEXPECTED_LIMIT")
+                format!(
+                    "stalled: sends wait until {peer:?} receives some of the messages that fill its \
+                 DOORBELL_UNEXPECTED_LIMIT"
+                )
             }
         });
         None

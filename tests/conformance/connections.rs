@@ -152,7 +152,7 @@ fn silent_and_babbling_callers_cost_little_and_delay_nobody() {
         let name = format!("doorbell-{:016x}", rank.addresses[0].id());
         let callers: Vec<_> = (0..300).map(|_| doorbell_sys::Socket::connect(&name).unwrap()).collect();
         for (seed, caller) in (0..).zip(&callers[..100]) {
-            _ = caller.send(&[&b"GET / HTTP/1.1\r\n\r\n"[..], &pattern(16, seed)][seed as usize % 2], &[]);
+            _ = caller.send([&b"GET / HTTP/1.1\r\n\r\n"[..], &pattern(16, seed)][seed as usize % 2], &[]);
         }
         let peer = rank.other();
         rank.send(peer, 1, "").unwrap();

@@ -51,7 +51,8 @@ impl Remote {
         Self { peer, key, length: u64::MAX, access: Access::READ_WRITE, window: Window::NONE }
     }
 
-    /// The same region as its owner describes it: checked here too, and reached by a shortcut if there is one.
+    /// The same region as its owner describes it: checked here too, and reached by a shortcut if there is
+    /// one.
     #[must_use]
     pub fn described_by(self, info: &RegionInfo) -> Self {
         Self {

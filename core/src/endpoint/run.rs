@@ -25,7 +25,8 @@ struct Taken {
     bytes: usize,
 }
 
-/// Offers each frame that is a plain message of up to `longest` bytes to `place`, until that declines one or pauses.
+/// Offers each frame that is a plain message of up to `longest` bytes to `place`, until that declines one or
+/// pauses.
 #[inline(always)]
 fn run<'a>(
     grant: &mut Grant,

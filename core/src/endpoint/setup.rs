@@ -36,7 +36,8 @@ pub(super) struct Setup {
     pub(super) was_established: bool,
     /// It is a caller that the owner has not answered.
     pub(super) is_undecided: bool,
-    /// The timer's length in microseconds, or zero if it is off; and when it ends, or zero until the next tick.
+    /// The timer's length in microseconds, or zero if it is off; and when it ends, or zero until the next
+    /// tick.
     pub(super) wait: u32,
     deadline: u64,
     pub(super) their_first: u32,

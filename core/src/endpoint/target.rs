@@ -136,7 +136,8 @@ impl<L: Link> Endpoint<'_, L> {
         }
         let header = Data { receive: request.token.into(), offset: sent.into() }.header();
         let len = (total - sent as usize).min(self.fragment_size(path));
-        // SAFETY: the source is `info` or a pinned region that allows reading, and the link lends `len` bytes.
+        // SAFETY: the source is `info` or a pinned region that allows reading, and the link lends `len`
+        // bytes.
         let step = emit(&mut self.link, path, header.bytes(), len, &mut |to| unsafe {
             copy(start.add(sent as usize), to, len)
         });

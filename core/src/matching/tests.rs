@@ -5,7 +5,7 @@ use std::vec;
 use std::vec::Vec;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::test_runner::{RngSeed, TestRunner};
 
 use super::*;
 use crate::Memory;
@@ -36,36 +36,40 @@ fn take<T>(list: &mut Vec<(u32, T)>, wanted: impl Fn(&(u32, T)) -> bool) -> Opti
     list.iter().position(wanted).map(|position| list.remove(position).0)
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+#[test]
+fn agrees_with_plain_lists() {
+    let config =
+        ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() };
+    let scripts = (3..30u32).prop_flat_map(|posts| prop::collection::vec(action(posts), 0..600));
+    TestRunner::new(config).run(&scripts, play).unwrap();
+}
 
-    #[test]
-    fn agrees_with_plain_lists(actions in (3..30u32).prop_flat_map(|posts| prop::collection::vec(action(posts), 0..600))) {
-        let mut memory = vec![MaybeUninit::uninit(); Matcher::size(600)];
-        let mut matcher = Matcher::new(Memory::new(&mut memory), 600).unwrap();
-        let (mut receives, mut messages) = (Vec::new(), Vec::new());
-        let fits = |(from, wanted, ignore): (Option<u32>, u64, u64), (source, tag): (u32, u64)| {
-            from.is_none_or(|from| from == source) && wanted | ignore == tag | ignore
-        };
-        for (name, action) in (0u32..).zip(actions) {
-            match action {
-                Action::Post { source, tag, ignore } => {
-                    let expected = take(&mut messages, |&(_, message)| fits((source, tag, ignore), message));
-                    receives.extend(expected.is_none().then_some((name, (source, tag, ignore))));
-                    let pattern = Match::tag(tag).ignoring(ignore);
-                    let pattern = source.map_or(pattern, |source| pattern.from(peer(source)));
-                    prop_assert_eq!(matcher.post(name, pattern), Ok(expected));
-                }
-                Action::Arrive { source, tag } => {
-                    let expected = take(&mut receives, |&(_, receive)| fits(receive, (source, tag)));
-                    messages.extend(expected.is_none().then_some((name, (source, tag))));
-                    prop_assert_eq!(matcher.arrive(name, peer(source), tag), Ok(expected));
-                }
-                Action::Cancel { back } => {
-                    let name = name.wrapping_sub(back);
-                    prop_assert_eq!(matcher.cancel(name), take(&mut receives, |entry| entry.0 == name).is_some());
-                }
+fn play(actions: Vec<Action>) -> Result<(), TestCaseError> {
+    let mut memory = vec![MaybeUninit::uninit(); Matcher::size(600)];
+    let mut matcher = Matcher::new(Memory::new(&mut memory), 600).unwrap();
+    let (mut receives, mut messages) = (Vec::new(), Vec::new());
+    let fits = |(from, wanted, ignore): (Option<u32>, u64, u64), (source, tag): (u32, u64)| {
+        from.is_none_or(|from| from == source) && wanted | ignore == tag | ignore
+    };
+    for (name, action) in (0u32..).zip(actions) {
+        match action {
+            Action::Post { source, tag, ignore } => {
+                let expected = take(&mut messages, |&(_, message)| fits((source, tag, ignore), message));
+                receives.extend(expected.is_none().then_some((name, (source, tag, ignore))));
+                let pattern = Match::tag(tag).ignoring(ignore);
+                let pattern = source.map_or(pattern, |source| pattern.from(peer(source)));
+                prop_assert_eq!(matcher.post(name, pattern), Ok(expected));
+            }
+            Action::Arrive { source, tag } => {
+                let expected = take(&mut receives, |&(_, receive)| fits(receive, (source, tag)));
+                messages.extend(expected.is_none().then_some((name, (source, tag))));
+                prop_assert_eq!(matcher.arrive(name, peer(source), tag), Ok(expected));
+            }
+            Action::Cancel { back } => {
+                let name = name.wrapping_sub(back);
+                prop_assert_eq!(matcher.cancel(name), take(&mut receives, |entry| entry.0 == name).is_some());
             }
         }
     }
+    Ok(())
 }

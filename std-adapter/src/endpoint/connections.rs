@@ -130,7 +130,8 @@ impl Endpoint {
     /// valid until [`Self::remove_peer`].
     ///
     /// # Errors
-    /// [`ErrorKind::InvalidArgument`] for port zero or too much private data, and [`ErrorKind::TooManyPeers`].
+    /// [`ErrorKind::InvalidArgument`] for port zero or too much private data, and
+    /// [`ErrorKind::TooManyPeers`].
     pub fn connect(
         &mut self,
         address: &Address,

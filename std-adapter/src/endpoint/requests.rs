@@ -60,7 +60,10 @@ impl Endpoint {
             return requests.first().map(|_| 0).ok_or(ErrorKind::InvalidArgument.into());
         }
         Ok(self.driver()?.look(timeout, |engine| {
-            let is_pending = |state: &State<T>| matches!(*state, State::Pending { request, .. } if engine.is_pending(request));
+            let is_pending = |state: &State<T>| match *state {
+                State::Pending { request, .. } => engine.is_pending(request),
+                State::Done(_) => false,
+            };
             Ok(requests.iter().position(|request| !is_pending(&request.state)))
         })?)
     }

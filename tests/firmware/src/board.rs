@@ -47,7 +47,8 @@ extern "C" fn fault() -> ! {
 extern "C" fn reset() -> ! {
     let (bottom, words) =
         (&raw mut stack_bottom, ((&raw const stack_top).addr() - (&raw const stack_bottom).addr()) / 4);
-    // SAFETY: the register enables the floating-point unit. The painted words are stack that is not in use yet.
+    // SAFETY: the register enables the floating-point unit. The painted words are stack that is not in use
+    // yet.
     unsafe {
         (0xE000_ED88 as *mut u32).write_volatile(0xF << 20);
         (0..words - 64).for_each(|word| bottom.add(word).write_volatile(PAINT));

@@ -132,14 +132,14 @@ fn messages(card: &mut Card<'_>, client: Peer, server: Peer) -> Result<(), Error
     unsafe {
         // 32 receives and 32 synchronous sends at once, matched in reverse.
         let (mut requests, room) = ([Request::from_bits(0); 64], long.as_mut_ptr());
-        for number in 0..32 {
+        for (number, request) in requests[..32].iter_mut().enumerate() {
             let (pattern, buffer) =
                 (Match::tag(number as u64).ignoring(1 << 40), Buffer::contiguous(room.add(8 * number), 8));
-            requests[number] = pending(receive(card, pattern, buffer)?);
+            *request = pending(receive(card, pattern, buffer)?);
         }
-        for number in 0..32 {
+        for (number, request) in requests[32..].iter_mut().enumerate() {
             let label = Label::tag(31 - number as u64).until(Until::Matched);
-            requests[32 + number] = pending(send(card, client, label, bytes(&mut word))?);
+            *request = pending(send(card, client, label, bytes(&mut word))?);
         }
         requests.into_iter().try_for_each(|request| wait(card, request).map(drop))?;
         check!(long[248..256] == word);

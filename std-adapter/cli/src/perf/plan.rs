@@ -66,7 +66,7 @@ pub(crate) struct Options {
     #[arg(long, short, value_enum)]
     buffers: Option<Buffers>,
     /// How long each figure is measured
-    #[arg(long, short, default_value = "100ms", value_parser = |text: &str| parse(TIME, text).map(Duration::from_nanos))]
+    #[arg(long, short, default_value = "100ms", value_parser = time)]
     time: Duration,
     /// The CPUs of the two processes, such as 0,2 [default: the first two]
     #[arg(long, short, value_parser = two_cpus)]
@@ -93,6 +93,10 @@ fn sweep(accepts: Type, text: &str) -> Result<Sweep, String> {
         std::iter::successors(Some(first), |&size| (size < last).then(|| (2 * size).clamp(1, last)))
             .collect(),
     ))
+}
+
+fn time(text: &str) -> Result<Duration, String> {
+    parse(TIME, text).map(Duration::from_nanos)
 }
 
 fn two_cpus(text: &str) -> Result<[usize; 2], &'static str> {
