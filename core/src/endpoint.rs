@@ -134,7 +134,7 @@ impl<'m, L: Link> Endpoint<'m, L> {
             notice: None,
             budget: Budget::new(capacity.unexpected_messages, capacity.peers, eager_blocks),
             early: memory.take(capacity.early_slots())?,
-            directory: Directory::new(memory, capacity.peers)?,
+            directory: Directory::new(memory, capacity.peers, config.id)?,
             setups: Table::new(memory, capacity.peers)?,
             listeners: memory.take(capacity.listeners as usize)?,
             counters,

@@ -224,6 +224,11 @@ impl Ring {
         peer_read == self.write || peer_read < self.write && self.write < self.span
     }
 
+    /// How many frames this end has read. The count wraps.
+    pub fn frames_read(&self) -> u32 {
+        self.reader.count
+    }
+
     /// How many of the frames sent the peer has yet to read.
     pub fn unread(&self) -> u32 {
         // SAFETY: the count is the cursor's second word.

@@ -1,13 +1,11 @@
 //! Many connections to one listener, while connection frames are lost, doubled and reordered.
 
-use doorbell_core::{Admission, Buffer, Error, Label, Match, Peer, Queue, Started};
+use doorbell_core::{Admission, Error, Label, Match, Peer, Queue, Started};
 
-use crate::world::World;
+use crate::world::{EMPTY, World};
 
 const SERVER: usize = 0;
 const PORT: u32 = 80;
-
-const EMPTY: Buffer = Buffer::contiguous(std::ptr::null_mut(), 0);
 
 /// Runs an operation to its end, while the server answers callers: it accepts even numbers.
 fn finish(
@@ -19,7 +17,7 @@ fn finish(
     let Started::Pending(request) = started? else { return Ok(()) };
     let mut outcome = None;
     world.run_until("a connection's operation ends", |world| {
-        while let Some((caller, PORT, &[number])) = world.nodes[SERVER].endpoint.next_caller() {
+        while let Some((caller, PORT, &[number])) = world.nodes[SERVER].endpoint.next_caller().unwrap() {
             // A caller whose answer was lost may have given up this attempt and made another.
             match number % 2 {
                 0 => accepted

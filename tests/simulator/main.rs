@@ -8,13 +8,14 @@ mod link;
 mod messages;
 mod network;
 mod remote;
+mod removals;
 mod world;
 
-use doorbell_core::{Counter, Error};
+use doorbell_core::{Counter, Error, Label, Match};
 
 use crate::messages::Messages;
 use crate::remote::Accesses;
-use crate::world::World;
+use crate::world::{EMPTY, World};
 
 const SEEDS: u64 = if cfg!(feature = "full") { 20_000 } else { 1_000 };
 
@@ -121,4 +122,47 @@ fn closing_in_the_middle_of_traffic_completes_every_request() {
 #[test]
 fn listeners_accept_reject_and_disconnect() {
     assert!(with_each_seed(connections::scenario)(Counter::Retries) > SEEDS);
+}
+
+#[test]
+fn sends_outlive_the_removal_of_their_peer_and_keep_their_order() {
+    _ = with_each_seed(removals::while_connecting);
+}
+
+#[test]
+fn an_endpoint_can_remove_and_add_itself() {
+    _ = with_each_seed(removals::of_its_own_address);
+}
+
+#[test]
+fn a_caller_that_is_accepted_and_left_at_once_gets_a_goodbye() {
+    _ = with_each_seed(removals::right_after_accepting);
+}
+
+#[test]
+fn a_message_that_is_turned_away_half_sent_holds_up_no_acknowledgement() {
+    _ = with_each_seed(removals::while_fragments_arrive);
+}
+
+#[test]
+fn a_multi_receive_buffer_that_runs_out_of_requests_says_so_and_loses_nothing() {
+    _ = with_each_seed(|world| {
+        let (peer, mut room) = (world.peer(0, 1), [0u8; 8]);
+        // SAFETY: the room outlives the buffer's completion.
+        unsafe { world.at(1).receive_many(Match::any_tag(), (room.as_mut_ptr(), 8), 0, 0) }
+            .map(drop)
+            .unwrap();
+        let mut sent = 0;
+        while world.at(1).probe(Match::any_tag()) == Ok(None) {
+            // SAFETY: the buffer is empty.
+            let send = unsafe { world.at(0).send(peer, Label::tag(sent), EMPTY) };
+            assert_eq!(world.finish(0, send), Ok(()));
+            world.settle();
+            sent += 1;
+        }
+        let mut reported: Vec<_> = std::iter::from_fn(|| world.at(1).next_completion()).collect();
+        assert_eq!(reported.pop().unwrap().status.outcome.result(), Err(Error::TooManyRequests));
+        let waiting = world.at(1).probe(Match::any_tag()).unwrap();
+        assert!(reported.iter().map(|part| part.status).chain(waiting).map(|status| status.tag).eq(0..sent));
+    });
 }

@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use doorbell_core::link::{Both, Loopback};
 use doorbell_core::{Buffer, Capacity, Config, Counter, Counters, Endpoint, Error, Memory, Peer, Piece};
-use doorbell_core::{RegionSlot, Regions, Request, Status};
+use doorbell_core::{RegionSlot, Regions, Request, Started, Status};
 
 use crate::link::SimLink;
 use crate::network::{MAX_DELAY, Network};
 
 /// No scenario takes this many steps unless it is stuck.
 const MAX_STEPS: usize = 2_000_000;
+
+pub(crate) const EMPTY: Buffer = Buffer::contiguous(std::ptr::null_mut(), 0);
 
 /// What an endpoint borrows.
 struct Storage {
@@ -195,6 +197,16 @@ impl World {
             .take(request)
             .unwrap()
             .inspect(|_| assert_eq!(endpoint.take(request), Err(Error::UnknownRequest)))
+    }
+
+    pub(crate) fn wait(&mut self, node: usize, request: Request) -> Status {
+        self.run_until("a request completes", |world| !world.nodes[node].endpoint.is_pending(request));
+        self.take(node, request).unwrap()
+    }
+
+    pub(crate) fn finish(&mut self, node: usize, started: Result<Started, Error>) -> Result<(), Error> {
+        let Started::Pending(request) = started? else { return Ok(()) };
+        self.wait(node, request).outcome.result()
     }
 
     pub(crate) fn take_back(&mut self, loan: &Loan) {

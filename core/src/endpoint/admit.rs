@@ -127,7 +127,7 @@ impl<L: Link> Endpoint<'_, L> {
         if caller.id() == engine.config.id {
             return Err(None);
         }
-        let slot = engine.slot_for_id(caller)?;
+        let slot = engine.directory.foremost(caller.id()).map_or_else(|| engine.slot_for_id(caller), Ok)?;
         let (pair, setup) = (&engine.pairs[slot], &engine.setups[slot]);
         match pair.state {
             State::Idle => {}

@@ -85,13 +85,16 @@ impl<L: Link> Endpoint<'_, L> {
     }
 
     /// Gives a handle up. The connection ends as by [`Self::disconnect`], and messages from it that were not
-    /// received are dropped. Adding the address again makes a new connection.
+    /// received are dropped. Adding the address again makes a new connection, once that one has ended.
     ///
     /// # Errors
     /// [`Error::UnknownPeer`].
     pub fn remove_peer(&mut self, peer: Peer) -> Result<(), Error> {
         let slot = self.engine.directory.resolve(peer)?;
         self.engine.directory.forget(slot);
+        if self.engine.pairs[slot].state == State::Closed {
+            self.engine.directory.withdraw(slot);
+        }
         self.leave(slot);
         self.engine.turn_away_all(Some(slot));
         Ok(())
@@ -145,13 +148,19 @@ impl<L: Link> Endpoint<'_, L> {
     }
 
     /// The next caller, with the port that it called and its private data. It makes no progress.
-    pub fn next_caller(&mut self) -> Option<(Caller, u32, &[u8])> {
+    ///
+    /// # Errors
+    /// [`Error::Disconnected`] once the endpoint is closing.
+    #[expect(clippy::type_complexity, reason = "the three parts are used at once, and never stored")]
+    pub fn next_caller(&mut self) -> Result<Option<(Caller, u32, &[u8])>, Error> {
         let engine = &mut self.engine;
-        let slot = engine.directory.first_caller()?;
+        let Some(slot) = engine.directory.first_caller() else {
+            return if engine.closing { Err(Error::Disconnected) } else { Ok(None) };
+        };
         engine.directory.list(slot, Listed::Nowhere);
         engine.directory[slot].kept = true;
         let setup = &engine.setups[slot];
-        Some((Caller(engine.directory.peer(slot).ok()?), setup.port, setup.their_data.get()))
+        Ok(Some((Caller(engine.directory.peer(slot)?), setup.port, setup.their_data.get())))
     }
 
     /// Accepts a caller. The handle can be used at once, and is valid until [`Self::remove_peer`].
@@ -286,7 +295,7 @@ impl<L: Link> Endpoint<'_, L> {
             return Ok(());
         }
         let slot =
-            self.engine.directory.resolve(Peer::of_source(pattern.source).ok_or(Error::UnknownPeer)?)?;
+            self.engine.directory.resolve(Peer::of_source(pattern.source).ok_or(Error::Disconnected)?)?;
         self.start_connecting(slot);
         if self.engine.expects(pattern) { Ok(()) } else { Err(self.engine.cause(slot)) }
     }

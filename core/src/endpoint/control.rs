@@ -51,7 +51,8 @@ impl Engine<'_> {
         ensure(limit.has_reached(allowance.next))?;
         (allowance.limit, allowance.block_limit) = (limit, credit.block_limit.get());
         (allowance.tight, allowance.exhausted) = (credit.tight != 0, credit.exhausted != 0);
-        pair.stalled = false;
+        // A stale count would come true again when the numbers wrap.
+        (pair.stalled, pair.courtesies) = (false, pair.trailing_courtesies());
         if core::mem::replace(&mut pair.remote.refusals_heard, credit.refusals.get()) != credit.refusals.get()
         {
             pair.remote.failure = credit.last_refusal;
@@ -171,8 +172,9 @@ impl Engine<'_> {
         let Some(id) = self.op_for_token(slot, finished.token.get()) else { return Ok(()) };
         let (work, phase) = (&mut self.work[id], self.ops[id].phase);
         ensure(work.marks & (Marks::ANSWERED | Marks::SETTLED) == Marks::ANSWERED)?;
-        if phase == Phase::Copying || phase == Phase::Replying && work.reply == Reply::Copied {
-            // It has still to give its ticket back.
+        let holds_ticket = phase == Phase::Copying || phase == Phase::Replying && work.reply == Reply::Copied;
+        if holds_ticket || phase == Phase::Queued && work.kind == Kind::Send {
+            // It has still to give the ticket back, or to send the fragments that the peer counts on.
             work.marks |= Marks::SETTLED;
             self.ops[id].outcome = finished.outcome;
             return Ok(());

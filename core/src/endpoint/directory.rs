@@ -43,12 +43,15 @@ impl Linked for Known {
 
 pub(super) struct Directory<'m> {
     entries: Pool<'m, Known>,
-    /// The one connection that each address stands for, by endpoint id.
+    /// The connection that each address stands for, by endpoint id, behind any that were given up and have
+    /// yet to end.
     by_id: Chains<'m, Known>,
     /// Requests to a listener that the owner has not seen, oldest first.
     callers: List<Known>,
     departed: List<Known>,
     departures: u32,
+    /// Differs between endpoints, so that a handle given to the wrong one is nearly always refused.
+    first_generation: u32,
 }
 
 impl<'m> Directory<'m> {
@@ -56,9 +59,16 @@ impl<'m> Directory<'m> {
         Table::<Known>::size(peers).saturating_add(Chains::<Known>::size(peers))
     }
 
-    pub(super) fn new(memory: &mut Memory<'m>, peers: u32) -> Result<Self, Error> {
+    pub(super) fn new(memory: &mut Memory<'m>, peers: u32, endpoint: u64) -> Result<Self, Error> {
         let (entries, by_id) = (Pool::new(memory, peers)?, Chains::new(memory, peers)?);
-        Ok(Self { entries, by_id, callers: List::EMPTY, departed: List::EMPTY, departures: 0 })
+        Ok(Self {
+            entries,
+            by_id,
+            callers: List::EMPTY,
+            departed: List::EMPTY,
+            departures: 0,
+            first_generation: hash(endpoint),
+        })
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = Slot> + use<> {
@@ -75,7 +85,14 @@ impl<'m> Directory<'m> {
             .ok_or(Error::UnknownPeer)
     }
 
+    /// The entry that an address stands for.
     pub(super) fn find(&mut self, id: u64) -> Option<Slot> {
+        self.by_id
+            .find(hash(id), |slot| self.entries[slot].address.id() == id && !self.entries[slot].forgotten)
+    }
+
+    /// The entry whose turn it is to be connected: the peer has room for only one at a time.
+    pub(super) fn foremost(&mut self, id: u64) -> Option<Slot> {
         self.by_id.find(hash(id), |slot| self.entries[slot].address.id() == id)
     }
 
@@ -83,9 +100,12 @@ impl<'m> Directory<'m> {
     pub(super) fn add(&mut self, address: Address) -> Result<(Slot, bool), Error> {
         let unused = if self.departures > REMEMBERED { None } else { self.entries.allocate() };
         let slot = unused.or(self.departed.first()).ok_or(Error::TooManyPeers)?;
-        self.forget(slot);
+        self.withdraw(slot);
         self.list(slot, Listed::Nowhere);
-        let handle = Peer::successor(self[slot].handle, slot.index());
+        let handle = Peer::successor(
+            if unused.is_some() { self.first_generation } else { self[slot].handle },
+            slot.index(),
+        );
         self[slot] = Known { address, handle, ..Known::new_zeroed() };
         Ok((slot, unused.is_none()))
     }
@@ -96,11 +116,14 @@ impl<'m> Directory<'m> {
         self.by_id.insert(slot, hash(self[slot].address.id()));
     }
 
-    pub(super) fn forget(&mut self, slot: Slot) {
-        (self[slot].kept, self[slot].forgotten) = (false, true);
+    pub(super) fn withdraw(&mut self, slot: Slot) {
         if self.by_id.contains(slot) {
             self.by_id.remove(slot);
         }
+    }
+
+    pub(super) fn forget(&mut self, slot: Slot) {
+        (self[slot].kept, self[slot].forgotten) = (false, true);
     }
 
     pub(super) fn first_caller(&self) -> Option<Slot> {

@@ -172,6 +172,9 @@ impl<L: Link> Endpoint<'_, L> {
     /// itself. The buffer is released when less than `min_free` is left, or when a message does not fit;
     /// that message goes to the next receive, or is truncated if the buffer was still empty.
     ///
+    /// A message holds a request until it is reported. If none is left, the buffer ends with
+    /// [`Error::TooManyRequests`], and the message waits for the next receive.
+    ///
     /// # Safety
     /// The `len` bytes at `start` are writable until the buffer's own completion. Before it, the caller
     /// uses only the messages that were reported.
@@ -276,11 +279,12 @@ impl Engine<'_> {
         let Op { pattern, start, capacity, length: used, .. } = self.ops[buffer];
         let (used, left) = (used as usize, capacity - used as usize);
         let room = Buffer::contiguous(start.wrapping_add(used), length.min(left as u64) as usize);
-        let fits = used == 0 || length <= left as u64;
-        let Some(part) = fits.then(|| self.new_op(pattern, room, Phase::Waiting).ok()).flatten() else {
-            self.close_buffer(buffer, if used == 0 { Error::TooManyRequests.into() } else { Outcome::OK });
+        if used != 0 && length > left as u64 {
+            self.close_buffer(buffer, Outcome::OK);
             return None;
-        };
+        }
+        let part = self.new_op(pattern, room, Phase::Waiting);
+        let part = part.inspect_err(|&error| self.close_buffer(buffer, error.into())).ok()?;
         self.ops[part].flags = Flags::PART | Flags::NOTIFY;
         (self.extras[part].parent, self.extras[part].context) = (buffer, self.extras[buffer].context);
         self.extras[buffer].unfinished_parts += 1;

@@ -22,7 +22,7 @@ pub enum Until {
     /// The buffer is free, and the message will arrive with no further call by the sender.
     #[default]
     Sent,
-    /// The peer's endpoint has all of it, in a receive or in its store.
+    /// The peer's endpoint has all of it. One that closes before a receive matches still drops it.
     Delivered,
     /// A receive has matched it: a synchronous send.
     Matched,
@@ -200,6 +200,8 @@ impl<L: Link> Endpoint<'_, L> {
         let engine = &mut self.engine;
         let Work { marks, moved, total, .. } = engine.work[id];
         if moved < total {
+        } else if marks.contains(Marks::SETTLED) {
+            engine.complete(id, Outcome::OK);
         } else if marks.intersects(Marks::UNTIL_DELIVERED | Marks::RECALLED) {
             engine.await_ack(slot, id);
         } else if marks.contains(Marks::UNTIL_MATCHED) {

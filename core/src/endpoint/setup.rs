@@ -98,6 +98,10 @@ impl<L: Link> Endpoint<'_, L> {
             self.apply(slot, Event::Connect);
         } else {
             (setup.their_first, setup.their_eager_limit) = (config.first_number, config.eager_limit);
+            // The link has one path to its own endpoint, and nobody wants what an earlier user sent on it.
+            if let Some(earlier) = self.engine.predecessor(slot) {
+                self.end(earlier, Event::Lost, Error::Disconnected);
+            }
             match self.link.dial_self(Owner(slot.index())) {
                 Ok(path) => {
                     self.engine.adopt_first_path(slot, path, false);
@@ -147,6 +151,9 @@ impl<L: Link> Endpoint<'_, L> {
         }
         if step.next == State::Closed {
             self.release_paths(slot);
+            if self.engine.directory[slot].forgotten {
+                self.engine.directory.withdraw(slot);
+            }
         }
         true
     }
@@ -190,7 +197,11 @@ impl<L: Link> Endpoint<'_, L> {
 
     fn dial(&mut self, slot: Slot) -> bool {
         let address = self.engine.directory[slot].address;
-        match self.link.dial(&address, Owner(slot.index())) {
+        let dialled = match self.engine.predecessor(slot) {
+            Some(_) => Err(Error::Busy),
+            None => self.link.dial(&address, Owner(slot.index())),
+        };
+        match dialled {
             Ok(path) => {
                 let nonce = self.engine.nonce();
                 let setup = &mut self.engine.setups[slot];
@@ -285,6 +296,12 @@ impl<L: Link> Endpoint<'_, L> {
 }
 
 impl Engine<'_> {
+    /// A connection to the same address that was given up, and must end before this one is made.
+    fn predecessor(&mut self, slot: Slot) -> Option<Slot> {
+        let foremost = self.directory.foremost(self.directory[slot].address.id());
+        foremost.filter(|&foremost| foremost != slot && self.setups[slot].port == 0)
+    }
+
     fn adopt_first_path(&mut self, slot: Slot, path: Path, is_lossy: bool) {
         let (routes, setup) = (&mut self.pairs[slot].routes, &mut self.setups[slot]);
         (setup.first_path, setup.has_paths, setup.is_lossy) = (path, true, is_lossy);
@@ -326,8 +343,11 @@ impl Engine<'_> {
     fn due_event(&self, slot: Slot) -> Option<Event> {
         let pair = &self.pairs[slot];
         let is_idle = pair.busy == 0 && pair.answers.is_empty();
+        // Whoever has REP is owed a goodbye. But a closing endpoint does not wait for one it never accepted.
+        let is_unasked_for = self.closing && self.setups[slot].port == 0;
         match pair.state {
-            State::ReqSent | State::RepSent if pair.leaving && is_idle => Some(Event::Disconnect),
+            State::ReqSent if pair.leaving && is_idle => Some(Event::Disconnect),
+            State::RepSent if is_unasked_for && is_idle => Some(Event::Disconnect),
             State::Established if pair.leaving => Some(Event::Disconnect),
             State::Draining if is_idle => Some(Event::Drained),
             State::DreqReceived | State::DrepReceived if pair.received() == self.setups[slot].their_tally => {

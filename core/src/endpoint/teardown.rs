@@ -34,6 +34,8 @@ impl<L: Link> Endpoint<'_, L> {
     /// Ends every connection now, and completes every operation but those of [`Self::lends_memory`].
     pub fn abort(&mut self) {
         self.engine.closing = true;
+        // The sentinel stands for any source, and none is left.
+        self.engine.pairs[Id::NONE].live = u32::MAX;
         for slot in self.engine.directory.slots() {
             self.end(slot, Event::Lost, Error::Disconnected);
         }

@@ -100,7 +100,7 @@ fn connect(card: &mut Card<'_>) -> Result<(Peer, Peer), Error> {
     for accepts in [false, true] {
         let peer = card.connect(&address, 1, Queue::Own, b"hello")?;
         let caller = loop {
-            match card.next_caller() {
+            match card.next_caller()? {
                 Some((caller, ..)) => break caller,
                 None => step(card),
             }
