@@ -617,7 +617,8 @@ int doorbell_endpoint_new(const struct doorbell_domain *domain, struct doorbell_
 
 /**
  * Disconnects from every peer. It finishes the operations that were started, and waits until each peer has
- * taken what was sent to it or is lost: `DOORBELL_TIMED_OUT` after `close_timeout`.
+ * taken what was sent to it or is lost: `DOORBELL_TIMED_OUT` after `close_timeout`. A stopped peer may then
+ * still finish a copy into a buffer from `doorbell_buffer_new`, whose receive is not over until it has.
  */
 int doorbell_endpoint_close(struct doorbell_endpoint *endpoint);
 
@@ -733,7 +734,9 @@ int doorbell_post_recv_message(struct doorbell_endpoint *endpoint,
 /**
  * Posts one contiguous buffer for many messages, which are laid one after another at multiples of eight
  * bytes. The completion queue reports each with `context`, and after them the buffer itself: when less than
- * `min_free` is left, when a message does not fit, or when `request` is cancelled.
+ * `min_free` is left, when a message does not fit, or when `request` is cancelled. A message holds a
+ * request until it is reported. If none is left, the buffer ends with `DOORBELL_TOO_MANY_REQUESTS`, and
+ * the message waits for the next receive.
  */
 int doorbell_post_recv_many(struct doorbell_endpoint *endpoint,
                             const struct doorbell_message *message,

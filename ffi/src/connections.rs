@@ -119,7 +119,7 @@ pub unsafe extern "C" fn doorbell_peer_private_data(
 }
 
 /// Starts an operation that concerns a whole connection.
-pub(crate) unsafe fn on_peer(
+unsafe fn on_peer(
     endpoint: *mut Endpoint,
     peer: u32,
     request: *mut Request,
@@ -193,7 +193,7 @@ pub unsafe extern "C" fn doorbell_next_caller(
     caller: *mut Caller,
 ) -> c_int {
     let next = |engine: &mut Engine| {
-        Ok(engine.next_caller().map(|(caller, port, data)| Caller {
+        Ok(engine.next_caller()?.map(|(caller, port, data)| Caller {
             handle: caller.bits(),
             port,
             private_data: data.into(),

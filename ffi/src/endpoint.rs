@@ -48,7 +48,8 @@ pub unsafe extern "C" fn doorbell_endpoint_new(domain: *const Domain, endpoint: 
 }
 
 /// Disconnects from every peer. It finishes the operations that were started, and waits until each peer has
-/// taken what was sent to it or is lost: `DOORBELL_TIMED_OUT` after `close_timeout`.
+/// taken what was sent to it or is lost: `DOORBELL_TIMED_OUT` after `close_timeout`. A stopped peer may then
+/// still finish a copy into a buffer from `doorbell_buffer_new`, whose receive is not over until it has.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn doorbell_endpoint_close(endpoint: *mut Endpoint) -> c_int {
     // SAFETY: the common terms.

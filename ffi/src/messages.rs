@@ -152,10 +152,15 @@ unsafe extern "C" fn send(
 ) -> c_int {
     // SAFETY: the common terms.
     unsafe {
-        on(endpoint, |driver| {
+        let error = on(endpoint, |driver| {
             let started = driver.engine().send(peer(to)?, Label::tag(tag), contiguous(buffer, length)?)?;
             record_or_wait(driver, request, started)
-        })
+        });
+        // The request was marked as done beforehand, and must not read as a success.
+        if !request.is_null() {
+            (*request).status.error = error;
+        }
+        error
     }
 }
 
@@ -348,7 +353,9 @@ pub unsafe extern "C" fn doorbell_post_recv_message(
 
 /// Posts one contiguous buffer for many messages, which are laid one after another at multiples of eight
 /// bytes. The completion queue reports each with `context`, and after them the buffer itself: when less than
-/// `min_free` is left, when a message does not fit, or when `request` is cancelled.
+/// `min_free` is left, when a message does not fit, or when `request` is cancelled. A message holds a
+/// request until it is reported. If none is left, the buffer ends with `DOORBELL_TOO_MANY_REQUESTS`, and
+/// the message waits for the next receive.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn doorbell_post_recv_many(
     endpoint: *mut Endpoint,

@@ -5,7 +5,6 @@ use std::ffi::{c_int, c_void};
 use doorbell::raw::{Engine, RegionInfo, Started};
 use doorbell::{AtomicOp, ErrorKind, Signal, Width};
 
-use crate::connections::on_peer;
 use crate::domain::{create, destroy};
 use crate::guard::{self, Outcome, attempt, on, required, timeout};
 use crate::messages::contiguous;
@@ -134,7 +133,7 @@ unsafe fn access(
     // SAFETY: the common terms.
     unsafe {
         on(endpoint, |driver| {
-            start(driver.engine()).and_then(|started| record_or_wait(driver, request, started))
+            start(driver.engine_for_access()).and_then(|started| record_or_wait(driver, request, started))
         })
     }
 }
@@ -219,7 +218,7 @@ pub unsafe extern "C" fn doorbell_fetch(
     unsafe {
         on(endpoint, |driver| {
             let (word, old) = (word(atomic)?, required(old)?);
-            old.write(match driver.engine().fetch(word.region, word.offset, word.atomic)? {
+            old.write(match driver.engine_for_access().fetch(word.region, word.offset, word.atomic)? {
                 Started::Done(value) => value,
                 Started::Pending(request) => driver
                     .wait(request)
@@ -242,7 +241,7 @@ pub unsafe extern "C" fn doorbell_post_fetch(
         on(endpoint, |driver| {
             let (word, request) = (word(atomic)?, required(request)?);
             driver
-                .engine()
+                .engine_for_access()
                 .fetch(word.region, word.offset, word.atomic)
                 .map(|started| record(request, started))
         })
@@ -260,7 +259,12 @@ pub unsafe extern "C" fn doorbell_fence(endpoint: *mut Endpoint, peer: u32) -> c
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn doorbell_flush(endpoint: *mut Endpoint, peer: u32, request: *mut Request) -> c_int {
     // SAFETY: the common terms.
-    unsafe { on_peer(endpoint, peer, request, Engine::flush) }
+    unsafe {
+        on(endpoint, |driver| {
+            let started = driver.engine_for_flush().flush(guard::peer(peer)?)?;
+            record_or_wait(driver, request, started)
+        })
+    }
 }
 
 /// Makes progress until `done(context)` holds, as when a word of a region is to change. `done` must not

@@ -12,7 +12,7 @@ use doorbell_core::link::{Both, Loopback};
 use doorbell_core::{Config, Counters, Memory, Request, Status};
 use doorbell_sys::{ForkLocal, Mapping, process};
 
-use crate::request::Guardian;
+use crate::orphans::Guardian;
 use crate::settings::Key;
 use crate::shm::Shm;
 use crate::{Domain, Error, ErrorKind, Stall, notice};
@@ -27,6 +27,8 @@ const CHORES_INTERVAL: Duration = Duration::from_micros(200);
 /// Polls between two looks at the clock: while spinning, and while yielding.
 const SPINS: u32 = 128;
 const SPINS_PER_YIELD: u32 = 8;
+
+const ACCESSES_PER_PROGRESS: u32 = 64;
 
 /// A yield that took longer than this gave the CPU to someone else.
 const LONG_YIELD: Duration = Duration::from_micros(3);
@@ -60,6 +62,8 @@ struct Wait {
 pub struct Driver {
     /// Polls left until the next look at the clock. It carries over from wait to wait.
     spins: u32,
+    /// Remote accesses left until the next progress call.
+    accesses: u32,
     coarse_tick: u64,
     engine: Engine,
     next_chores: Duration,
@@ -115,6 +119,7 @@ impl Driver {
         };
         Ok(Self {
             spins: 1,
+            accesses: 1,
             coarse_tick: 0,
             engine,
             next_chores: Duration::ZERO,
@@ -133,6 +138,32 @@ impl Driver {
     #[inline(always)]
     pub fn engine(&mut self) -> &mut Engine {
         &mut self.engine
+    }
+
+    /// The engine, for a remote access. Those that are done at once never wait, so a loop of them would not
+    /// move other operations on or notice a death, if this did not make progress now and then.
+    #[inline(always)]
+    pub fn engine_for_access(&mut self) -> &mut Engine {
+        self.accesses -= 1;
+        if self.accesses == 0 {
+            self.progress_between_accesses();
+        }
+        &mut self.engine
+    }
+
+    /// The engine, for a flush, whose success must not rest on old news of the peer.
+    #[inline(always)]
+    pub fn engine_for_flush(&mut self) -> &mut Engine {
+        if process::coarse_tick() != self.coarse_tick {
+            self.progress_between_accesses();
+        }
+        self.engine_for_access()
+    }
+
+    #[cold]
+    fn progress_between_accesses(&mut self) {
+        self.accesses = ACCESSES_PER_PROGRESS;
+        self.progress();
     }
 
     pub(crate) fn engine_ref(&self) -> &Engine {

@@ -104,7 +104,9 @@ impl Endpoint {
     }
 
     /// Disconnects from every peer. It first finishes the operations that were started, and waits until each
-    /// peer has taken what was sent to it or is lost. Afterwards every request is complete.
+    /// peer has taken what was sent to it or is lost. Afterwards every request is complete, except a receive
+    /// into a shared buffer whose sender was stopped while copying: that ends when the sender goes on or
+    /// dies.
     ///
     /// # Errors
     /// [`ErrorKind::TimedOut`] after `close_timeout`. Messages whose send was done can then still arrive.

@@ -10,7 +10,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use doorbell_sys::{Mapping, MemoryFile, page_size, total_memory};
+use doorbell_sys::{Mapping, MemoryFile, page_size, process, total_memory};
 
 use crate::{Error, ErrorKind, SharedBytes};
 
@@ -25,7 +25,7 @@ pub(crate) enum Purpose {
 
 #[derive(Debug)]
 pub(crate) struct Segment {
-    /// Not zero, and never used twice in a process.
+    /// Not zero, and random, so that a window used with the wrong peer leads nowhere.
     pub(crate) name: u64,
     pub(crate) purpose: Purpose,
     pub(crate) file: MemoryFile,
@@ -42,11 +42,11 @@ pub(crate) fn live_word(mapping: &Mapping) -> &AtomicU32 {
 impl Segment {
     /// Room for `len` bytes, which start one page in.
     fn new(purpose: Purpose, len: usize) -> io::Result<Self> {
-        static NAMES: AtomicU64 = AtomicU64::new(1);
+        let name = u64::from_ne_bytes(process::random()?) | 1;
         let file = MemoryFile::new(c"doorbell-heap", page_size() + len)?;
         let mapping = file.map(true)?;
         live_word(&mapping).store(1, Ordering::Relaxed);
-        Ok(Self { name: NAMES.fetch_add(1, Ordering::Relaxed), purpose, file, mapping })
+        Ok(Self { name, purpose, file, mapping })
     }
 
     pub(crate) fn address(&self) -> usize {
@@ -131,7 +131,7 @@ impl Heap {
                     // Pools grow with the heap, so that few descriptors hold much.
                     let held: usize = pools.values().map(|pool| pool.segment.mapping.size()).sum();
                     let size = if purpose == Purpose::Buffers {
-                        pages.max(POOL_SIZE).max(whole_pages(held / 2))
+                        whole_pages(POOL_SIZE.max(held / 2).min(MemoryFile::max_size() / 2)).max(pages)
                     } else {
                         pages
                     };

@@ -35,6 +35,7 @@ mod endpoint;
 mod error;
 mod heap;
 mod notice;
+mod orphans;
 mod region;
 mod request;
 pub mod settings;

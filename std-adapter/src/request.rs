@@ -1,17 +1,13 @@
 //! Posted operations, and the buffers that they own.
 //!
-//! A request that is dropped unfinished leaves its buffer in a list for its endpoint, which frees it when
-//! the operation ends. One that is forgotten leaks it. Either way the memory outlives the operation.
+//! A request that is dropped unfinished leaves its buffer among the `orphans`, and one that is forgotten
+//! leaks it. Either way the memory outlives the operation.
 
-use std::collections::BTreeMap;
 use std::mem::{ManuallyDrop, MaybeUninit};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use doorbell_core::{Outcome, Status};
 
-use crate::{Error, ErrorKind, Owned, Peer};
+use crate::{Error, ErrorKind, Owned, Peer, orphans};
 
 /// A message that was received, or that a probe found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,24 +132,11 @@ impl<B: Owned, T> Request<B, T> {
 }
 
 impl<B: Owned, T> Drop for Request<B, T> {
-    #[inline(always)]
     fn drop(&mut self) {
-        let pending = if let State::Pending { request, endpoint } = self.state {
-            Some((request, endpoint))
-        } else {
-            None
-        };
-        abandon(pending, Lent(std::mem::replace(&mut self.buffer, MaybeUninit::uninit())));
-    }
-}
-
-#[cold]
-fn abandon<B: Owned>(pending: Option<(doorbell_core::Request, u64)>, buffer: Lent<B>) {
-    if let Some((request, endpoint)) = pending
-        && let Some(orphans) = orphanage().get_mut(&endpoint)
-    {
-        orphans.push(Orphan { request, _buffer: Box::new(buffer) });
-        ORPHANS.fetch_add(1, Ordering::Relaxed);
+        let buffer = Lent(std::mem::replace(&mut self.buffer, MaybeUninit::uninit()));
+        if let State::Pending { request, endpoint } = self.state {
+            orphans::leave(endpoint, request, Box::new(buffer));
+        }
     }
 }
 
@@ -171,55 +154,4 @@ impl<B> Drop for Lent<B> {
         // SAFETY: it is initialised, and is dropped only once its operation or its endpoint has ended.
         unsafe { self.0.assume_init_drop() };
     }
-}
-
-struct Orphan {
-    request: doorbell_core::Request,
-    _buffer: Box<dyn Send>,
-}
-
-/// How many orphans there are, so that endpoints need not take the lock to learn that there are none.
-static ORPHANS: AtomicUsize = AtomicUsize::new(0);
-
-/// The dropped requests of each endpoint that may still touch a buffer.
-fn orphanage() -> MutexGuard<'static, BTreeMap<u64, Vec<Orphan>>> {
-    static ORPHANAGE: Mutex<BTreeMap<u64, Vec<Orphan>>> = Mutex::new(BTreeMap::new());
-    ORPHANAGE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// An endpoint's entry in the orphanage. Drop it only when the endpoint touches no buffer any more.
-pub(crate) struct Guardian(u64);
-
-impl Guardian {
-    pub(crate) fn new(endpoint: u64) -> Self {
-        orphanage().insert(endpoint, Vec::new());
-        Self(endpoint)
-    }
-
-    /// Drops the buffers of the orphans that are `finished`.
-    pub(crate) fn reap(&self, mut finished: impl FnMut(doorbell_core::Request) -> bool) {
-        if ORPHANS.load(Ordering::Relaxed) != 0 {
-            let mut orphanage = orphanage();
-            let orphans = orphanage.get_mut(&self.0).into_iter();
-            let done = orphans.flat_map(|orphans| {
-                orphans.extract_if(.., |orphan| finished(orphan.request)).collect::<Vec<_>>()
-            });
-            let done = done.collect();
-            drop(orphanage);
-            release(done);
-        }
-    }
-}
-
-impl Drop for Guardian {
-    fn drop(&mut self) {
-        let orphans = orphanage().remove(&self.0);
-        release(orphans.unwrap_or_default());
-    }
-}
-
-/// A buffer's destructor must not unwind through a blocking call that has lent out a borrowed one.
-fn release(orphans: Vec<Orphan>) {
-    ORPHANS.fetch_sub(orphans.len(), Ordering::Relaxed);
-    _ = catch_unwind(AssertUnwindSafe(|| drop(orphans)));
 }

@@ -13,6 +13,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// Values are copied in and out, and words can be used as atomics. A read that races with a write yields
 /// some mixture of old and new bytes. Index it with a range for a part.
 ///
+/// Such a race is outside Rust's memory model, between threads as between processes. The copies are plain
+/// ones, of types that are valid for any bits, so nothing but their values can suffer.
+///
 /// ```
 /// let buffer = doorbell::Domain::from_env()?.alloc(64)?;
 /// buffer.write(8, b"doorbell");

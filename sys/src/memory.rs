@@ -43,8 +43,8 @@ impl Mapping {
         // SAFETY: the range is the new mapping, and neither advice changes what this process sees.
         unsafe {
             // A kernel without huge pages refuses this, and has no need of it.
-            _ = rustix::mm::madvise(mapping.start.as_ptr().cast(), len, Advice::LinuxNoHugepage);
-            rustix::mm::madvise(mapping.start.as_ptr().cast(), len, Advice::LinuxWipeOnFork)?;
+            _ = mapping.advise(0, len, Advice::LinuxNoHugepage);
+            mapping.advise(0, len, Advice::LinuxWipeOnFork)?;
         }
         Ok(mapping)
     }
@@ -74,19 +74,54 @@ impl Mapping {
     /// If the kernel refuses.
     pub unsafe fn hide_from_children(&self) -> io::Result<()> {
         // SAFETY: the range is this mapping, and the caller answers for children.
-        Ok(unsafe { rustix::mm::madvise(self.start.as_ptr().cast(), self.len, Advice::LinuxDontFork) }?)
+        unsafe { self.advise(0, self.len, Advice::LinuxDontFork) }
+    }
+
+    /// Backs whole pages of a writable mapping with memory now, so that a shortage is an error here and not
+    /// a signal later. Before Linux 5.14 it does nothing.
+    ///
+    /// # Errors
+    /// If there is no memory, or the range is not within the mapping.
+    pub fn populate(&self, offset: usize, len: usize) -> io::Result<()> {
+        // SAFETY: the advice changes nothing that the process can see.
+        match unsafe { self.advise(offset, len, Advice::LinuxPopulateWrite) } {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Stops counting whole pages of a shared mapping as this process's, until it touches them again.
+    ///
+    /// # Safety
+    /// The mapping is shared, so that nothing is lost.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub unsafe fn let_go(&self, offset: usize, len: usize) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.advise(offset, len, Advice::LinuxDontNeed) }
+    }
+
+    /// # Safety
+    /// What the advice does to the range is harmless.
+    unsafe fn advise(&self, offset: usize, len: usize, advice: Advice) -> io::Result<()> {
+        if offset.checked_add(len).is_none_or(|end| end > self.len.next_multiple_of(page_size())) {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        // SAFETY: the range is within this mapping, and the caller answers for the effect.
+        Ok(unsafe { rustix::mm::madvise(self.start.add(offset).as_ptr().cast(), len, advice) }?)
     }
 
     /// Gives whole pages of a writable shared mapping back to the kernel. They read as zeros afterwards.
     ///
     /// # Safety
-    /// The range is within the mapping, and nobody needs what is in it.
+    /// Nobody needs what is in the range.
     ///
     /// # Errors
     /// If the kernel refuses.
     pub unsafe fn discard(&self, offset: usize, len: usize) -> io::Result<()> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { rustix::mm::madvise(self.start.add(offset).as_ptr().cast(), len, Advice::LinuxRemove) }?)
+        unsafe { self.advise(offset, len, Advice::LinuxRemove) }
     }
 }
 
@@ -97,7 +132,8 @@ impl Drop for Mapping {
     }
 }
 
-/// Memory with a descriptor and no name. Its size is sealed, so a mapping of it can never fault.
+/// Memory with a descriptor and no name. Its size is sealed, so that no peer can pull it from under a
+/// mapping.
 #[derive(Debug)]
 pub struct MemoryFile {
     file: OwnedFd,
@@ -110,10 +146,22 @@ impl MemoryFile {
     /// # Errors
     /// If the kernel refuses.
     pub fn new(label: &CStr, len: usize) -> io::Result<Self> {
+        // Growing a file beyond the limit would raise a signal.
+        if len > Self::max_size() {
+            let (needed, limit) = (len.div_ceil(1024), Self::max_size() / 1024);
+            let message = format!("it needs a memory file of {needed} KiB, and `ulimit -f` allows {limit}");
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+        }
         let file = rustix::fs::memfd_create(label, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         rustix::fs::ftruncate(&file, len as u64)?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
         Ok(Self { file, len })
+    }
+
+    /// The largest that this process may make.
+    pub fn max_size() -> usize {
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
+        limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
     }
 
     /// A file that another process has sent.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use doorbell::{Access, ErrorKind, Label, Match, Remote, Until};
+use doorbell::{Access, Atomic, AtomicOp, ErrorKind, Label, Match, Remote, Until};
 use rustix::process::Signal;
 
 use crate::job::{Rank, job};
@@ -288,5 +288,31 @@ fn both_sides_can_close_on_messages_that_nobody_will_receive() {
             (failure(rank.wait(send)), failure(rank.wait(receive))),
             (ErrorKind::Disconnected, ErrorKind::Cancelled)
         );
+    });
+}
+
+#[test]
+fn a_loop_of_remote_accesses_learns_that_the_owner_has_died() {
+    job(2).killing(1).run(|rank| {
+        let (peer, _region) = (rank.meet(), rank.domain().region_with_key(1, 8, Access::READ_WRITE).unwrap());
+        rank.barrier();
+        let remote = rank.attach(peer, 1).unwrap();
+        rank.meet();
+        if rank.number == 1 {
+            rank.die();
+        }
+        let add = Atomic::u64(AtomicOp::Add, 1);
+        let error = std::iter::repeat_with(|| rank.fetch(&remote, 0, add)).find_map(Result::err).unwrap();
+        assert_eq!(error.kind(), ErrorKind::PeerLost);
+    });
+}
+
+#[test]
+fn a_closed_endpoint_waits_for_nothing() {
+    job(1).run(|rank| {
+        rank.close().unwrap();
+        assert_eq!(failure(rank.recv(1, &mut [0u8])), ErrorKind::Disconnected);
+        assert_eq!(failure(rank.probe(1, None)), ErrorKind::Disconnected);
+        assert_eq!(failure(rank.incoming(None)), ErrorKind::Disconnected);
     });
 }

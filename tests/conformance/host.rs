@@ -106,3 +106,13 @@ fn running_out_of_descriptors_names_the_limit_and_the_remedy() {
 fn a_misspelt_setting_draws_a_notice() {
     job(1).set("EAGERLIMIT", "1k").noticing("the nearest is DOORBELL_EAGER_LIMIT").run(|rank| rank.barrier());
 }
+
+#[test]
+fn a_limit_on_file_sizes_is_an_error_and_no_signal() {
+    job(1).run(|rank| {
+        let limit = rustix::process::Rlimit { current: Some(1 << 20), maximum: Some(1 << 20) };
+        rustix::process::setrlimit(rustix::process::Resource::Fsize, limit).unwrap();
+        let error = rank.domain().alloc(2 << 20).unwrap_err();
+        assert!(error.to_string().contains("ulimit -f"), "{error}");
+    });
+}

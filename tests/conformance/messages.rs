@@ -463,3 +463,25 @@ fn counters_can_be_read_while_traffic_runs() {
         assert_eq!(reader.join().unwrap(), 8 * count);
     });
 }
+
+#[test]
+fn a_panic_in_an_abandoned_buffer_cannot_unwind_out_of_a_later_receive() {
+    struct Panics(u8);
+    impl Drop for Panics {
+        fn drop(&mut self) {
+            if self.0 != 0 {
+                std::panic::resume_unwind(Box::new(Panics(self.0 - 1)));
+            }
+        }
+    }
+    job(1).run(|rank| {
+        let (itself, panics) = (rank.peer(0), Panics(2));
+        let take = move |_: usize, _: &[u8]| _ = &panics;
+        let abandoned = rank.post_recv(1, Box::new(Unpack { len: 8, take }));
+        rank.cancel(&abandoned);
+        drop(abandoned);
+        let (send, mut bytes) = (rank.post_send(itself, 2, vec![7u8; 64]), [0u8; 64]);
+        rank.recv(2, &mut bytes).unwrap();
+        assert_eq!(rank.wait(send).unwrap().0, bytes);
+    });
+}

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use doorbell::{Access, Atomic, AtomicOp, ErrorKind, Gather, Remote, Signal};
+use doorbell::{Access, Atomic, AtomicOp, Endpoint, ErrorKind, Gather, Remote, Signal};
 
 use crate::job::{Rank, job};
 use crate::{failure, pattern};
@@ -244,5 +244,40 @@ fn a_second_endpoint_serves_the_regions_of_its_domain() {
         assert_eq!(region.into_inner(), [3 - value]);
         rank.send(peer, 0, "").unwrap();
         server.join().unwrap();
+    });
+}
+
+#[test]
+fn spinning_on_a_remote_word_moves_the_sends_that_it_waits_for() {
+    job(2).run(|rank| {
+        let (peer, region) =
+            (rank.meet(), rank.domain().region_with_key(MAPPED, 8, Access::READ_WRITE).unwrap());
+        rank.barrier();
+        let remote = rank.attach(peer, MAPPED).unwrap();
+        if rank.number == 0 {
+            let send = rank.post_send(peer, 1, pattern(8 << 20, 1));
+            while rank.fetch(&remote, 0, Atomic::u64(AtomicOp::Add, 0)).unwrap() == 0 {}
+            rank.wait(send).unwrap();
+        } else {
+            rank.recv(1, &mut vec![0u8; 8 << 20]).unwrap();
+            region.write(0, &1u64);
+        }
+        rank.meet();
+    });
+}
+
+#[test]
+fn a_remote_region_is_refused_by_another_endpoint() {
+    job(1).run(|rank| {
+        let (_region, address) =
+            (rank.domain().region_with_key(MAPPED, 8, Access::READ_WRITE), rank.address());
+        let peer = rank.add_peer(&address).unwrap();
+        let remote = rank.attach(peer, MAPPED).unwrap();
+        // The generations of two endpoints' handles are random, and may agree.
+        let mut others = std::iter::repeat_with(|| Endpoint::new().unwrap());
+        let mut other = others
+            .find_map(|mut other| (other.add_peer(&other.address()).unwrap() != peer).then_some(other))
+            .unwrap();
+        assert_eq!(failure(other.put(&remote, 0, "oops")), ErrorKind::UnknownPeer);
     });
 }

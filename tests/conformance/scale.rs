@@ -93,6 +93,11 @@ fn a_ring_that_has_grown_gives_its_memory_back() {
                 break;
             }
         }
+        // The sender sleeps until it is told, with no timeout to wake it.
+        while rank.number == 1 && memory("RssShmem") > before + (128 << 10) {
+            rank.idle(50);
+        }
+        rank.meet();
         while memory("RssShmem") > before + (128 << 10) {
             rank.idle(50);
         }

@@ -15,7 +15,7 @@ fn spin(duration: Duration) {
 
 #[test]
 fn a_send_that_races_with_going_to_sleep_wakes_the_receiver() {
-    job(2).set("SPIN_TIME", "0").set("YIELD_TIME", "0").alone().run(|rank| {
+    job(2).set("SPIN_TIME", "0").set("YIELD_TIME", "0").set("SHM_RING_GROWTH", "0").alone().run(|rank| {
         let (peer, mut rng, mut bytes) = (rank.meet(), fastrand::Rng::with_seed(1), vec![0u8; 60_000]);
         for round in 0..if cfg!(feature = "full") { 50_000 } else { 4000 } {
             // The longest fills the ring, so that its sender sleeps until there is room.

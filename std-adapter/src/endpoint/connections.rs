@@ -86,7 +86,7 @@ impl Endpoint {
     pub fn incoming(&mut self, timeout: Option<Duration>) -> Result<Incoming, Error> {
         let endpoint = self.address.id();
         let next = |engine: &mut Engine| {
-            Ok(engine.next_caller().map(|(caller, port, data)| Incoming {
+            Ok(engine.next_caller()?.map(|(caller, port, data)| Incoming {
                 port,
                 private_data: data.into(),
                 caller,
@@ -147,12 +147,12 @@ impl Endpoint {
     /// # Errors
     /// Why it was not.
     pub fn wait_connected(&mut self, peer: Peer) -> Result<(), Error> {
-        self.block(|engine| engine.established(peer))
+        self.block(|driver| driver.engine().established(peer))
     }
 
     /// A request that ends with the connection: in success if one side disconnected, else with the cause.
     pub fn watch(&mut self, peer: Peer) -> Request<()> {
-        Request::new((), |()| self.start(|engine| engine.ended(peer), Ending::success))
+        Request::new((), |()| self.start(|driver| driver.engine().ended(peer), Ending::success))
     }
 
     /// Ends a connection, and waits until the operations on it have finished and the peer has agreed.
@@ -161,7 +161,7 @@ impl Endpoint {
     /// # Errors
     /// Why the connection broke instead.
     pub fn disconnect(&mut self, peer: Peer) -> Result<(), Error> {
-        self.block(|engine| engine.disconnect(peer))
+        self.block(|driver| driver.engine().disconnect(peer))
     }
 
     /// What the peer sent with its request, acceptance or rejection.

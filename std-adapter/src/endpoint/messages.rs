@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use doorbell_core::{Claim, Started, Status};
 
-use crate::driver::Engine;
+use crate::driver::Driver;
 use crate::request::{Ending, State};
 use crate::{Endpoint, Error, ErrorKind, Label, Match, Owned, Peer, Received, Request, Source, Target};
 
@@ -37,7 +37,7 @@ impl Endpoint {
         self.block(
             // SAFETY: `bytes` is borrowed until `block` has run the send to its end.
             #[inline(always)]
-            |engine| unsafe { engine.send(to, label, buffer) },
+            |driver| unsafe { driver.engine().send(to, label, buffer) },
         )
     }
 
@@ -68,7 +68,7 @@ impl Endpoint {
                 self.start(
                     // SAFETY: the request keeps the buffer until the send is over.
                     #[inline(always)]
-                    |engine| unsafe { engine.send(to, label, B::source(buffer)) },
+                    |driver| unsafe { driver.engine().send(to, label, B::source(buffer)) },
                     Ending::success,
                 )
             },
@@ -90,7 +90,7 @@ impl Endpoint {
         let state = self.start_receive(
             // SAFETY: `bytes` is borrowed until `finish` has run the receive to its end.
             #[inline(always)]
-            |engine| unsafe { engine.receive(pattern, buffer) },
+            |driver| unsafe { driver.engine().receive(pattern, buffer) },
         );
         self.finish(state)
     }
@@ -110,7 +110,7 @@ impl Endpoint {
                 self.start_receive(
                     // SAFETY: the request keeps the buffer until the receive is over.
                     #[inline(always)]
-                    |engine| unsafe { engine.receive(pattern, buffer.target()) },
+                    |driver| unsafe { driver.engine().receive(pattern, buffer.target()) },
                 )
             },
         )
@@ -119,7 +119,7 @@ impl Endpoint {
     #[inline(always)]
     fn start_receive(
         &mut self,
-        start: impl FnOnce(&mut Engine) -> Result<Started<Status>, ErrorKind>,
+        start: impl FnOnce(&mut Driver) -> Result<Started<Status>, ErrorKind>,
     ) -> State<Received> {
         self.start(start, Ending::of)
     }
@@ -188,6 +188,6 @@ impl Endpoint {
             return State::Done(Ending::refusal(ErrorKind::UnknownRequest));
         }
         // SAFETY: the caller keeps `bytes` until the receive is over.
-        self.start_receive(|engine| unsafe { engine.receive_claimed(claimed.claim, bytes.target()) })
+        self.start_receive(|driver| unsafe { driver.engine().receive_claimed(claimed.claim, bytes.target()) })
     }
 }

@@ -15,7 +15,7 @@ impl Endpoint {
     pub fn attach(&mut self, owner: Peer, key: u64) -> Result<Remote, Error> {
         let (region, mut info) = (Remote::by_key(owner, key), RegionInfo::default());
         // SAFETY: `info` lives until `block` has run the operation to its end.
-        self.block(|engine| unsafe { engine.attach(&region, &raw mut info) })?;
+        self.block(|driver| unsafe { driver.engine_for_access().attach(&region, &raw mut info) })?;
         Ok(region.described_by(&info))
     }
 
@@ -27,7 +27,7 @@ impl Endpoint {
     #[inline(always)]
     pub fn put<S: Source + ?Sized>(&mut self, to: &Remote, offset: u64, bytes: &S) -> Result<(), Error> {
         // SAFETY: `bytes` is borrowed until `block` has run the put to its end.
-        self.block(|engine| unsafe { engine.put(to, offset, bytes.source()) })
+        self.block(|driver| unsafe { driver.engine_for_access().put(to, offset, bytes.source()) })
     }
 
     /// Starts a put.
@@ -35,7 +35,10 @@ impl Endpoint {
     pub fn post_put<B: Owned + Source>(&mut self, to: &Remote, offset: u64, buffer: B) -> Request<B> {
         Request::new(buffer, |buffer| {
             // SAFETY: the request keeps the buffer until the put is over.
-            self.start(|engine| unsafe { engine.put(to, offset, B::source(buffer)) }, Ending::success)
+            self.start(
+                |driver| unsafe { driver.engine_for_access().put(to, offset, B::source(buffer)) },
+                Ending::success,
+            )
         })
     }
 
@@ -52,7 +55,9 @@ impl Endpoint {
         signal: Signal<'_>,
     ) -> Result<(), Error> {
         // SAFETY: `bytes` is borrowed until `block` has run the put to its end.
-        self.block(|engine| unsafe { engine.put_signal(to, offset, bytes.source(), signal) })
+        self.block(|driver| unsafe {
+            driver.engine_for_access().put_signal(to, offset, bytes.source(), signal)
+        })
     }
 
     /// Starts a put with a signal.
@@ -66,7 +71,9 @@ impl Endpoint {
         Request::new(buffer, |buffer| {
             // SAFETY: the request keeps the buffer until the put is over.
             self.start(
-                |engine| unsafe { engine.put_signal(to, offset, B::source(buffer), signal) },
+                |driver| unsafe {
+                    driver.engine_for_access().put_signal(to, offset, B::source(buffer), signal)
+                },
                 Ending::success,
             )
         })
@@ -84,7 +91,7 @@ impl Endpoint {
         bytes: &mut T,
     ) -> Result<(), Error> {
         // SAFETY: `bytes` is borrowed until `block` has run the get to its end.
-        self.block(|engine| unsafe { engine.get(from, offset, bytes.target()) })
+        self.block(|driver| unsafe { driver.engine_for_access().get(from, offset, bytes.target()) })
     }
 
     /// Starts a get.
@@ -92,7 +99,10 @@ impl Endpoint {
     pub fn post_get<B: Owned + Target>(&mut self, from: &Remote, offset: u64, buffer: B) -> Request<B> {
         Request::new(buffer, |buffer| {
             // SAFETY: the request keeps the buffer until the get is over.
-            self.start(|engine| unsafe { engine.get(from, offset, buffer.target()) }, Ending::success)
+            self.start(
+                |driver| unsafe { driver.engine_for_access().get(from, offset, buffer.target()) },
+                Ending::success,
+            )
         })
     }
 
@@ -102,7 +112,7 @@ impl Endpoint {
     /// [`Misaligned`](crate::ErrorKind::Misaligned), and as for [`Self::put`].
     #[inline(always)]
     pub fn update(&mut self, region: &Remote, offset: u64, atomic: Atomic) -> Result<(), Error> {
-        self.block(|engine| engine.update(region, offset, atomic))
+        self.block(|driver| driver.engine_for_access().update(region, offset, atomic))
     }
 
     /// An atomic that returns the word's old value.
@@ -111,12 +121,14 @@ impl Endpoint {
     /// [`Misaligned`](crate::ErrorKind::Misaligned), and as for [`Self::get`].
     #[inline(always)]
     pub fn fetch(&mut self, region: &Remote, offset: u64, atomic: Atomic) -> Result<u64, Error> {
-        self.block(|engine| engine.fetch(region, offset, atomic))
+        self.block(|driver| driver.engine_for_access().fetch(region, offset, atomic))
     }
 
     /// Starts an atomic that yields the word's old value.
     pub fn post_fetch(&mut self, region: &Remote, offset: u64, atomic: Atomic) -> Request<(), u64> {
-        Request::new((), |()| self.start(|engine| engine.fetch(region, offset, atomic), Ending::success))
+        Request::new((), |()| {
+            self.start(|driver| driver.engine_for_access().fetch(region, offset, atomic), Ending::success)
+        })
     }
 
     /// Makes the accesses to `peer` that were started before take effect before those started after. It
@@ -135,6 +147,6 @@ impl Endpoint {
     /// Why the peer refused a put or an update since the last flush, and as for [`Self::send`].
     #[inline]
     pub fn flush(&mut self, peer: Peer) -> Result<(), Error> {
-        self.block(|engine| engine.flush(peer))
+        self.block(|driver| driver.engine_for_flush().flush(peer))
     }
 }

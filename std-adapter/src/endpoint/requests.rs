@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use doorbell_core::Started;
 
-use crate::driver::Engine;
+use crate::driver::Driver;
 use crate::request::{Ending, Output, State};
 use crate::{Endpoint, Error, ErrorKind, Failed, Owned, Request};
 
@@ -91,11 +91,11 @@ impl Endpoint {
     #[inline(always)]
     pub(super) fn start<D, T: Output>(
         &mut self,
-        start: impl FnOnce(&mut Engine) -> Result<Started<D>, ErrorKind>,
+        start: impl FnOnce(&mut Driver) -> Result<Started<D>, ErrorKind>,
         done: impl FnOnce(D) -> Ending<T>,
     ) -> State<T> {
         let started = match self.driver() {
-            Ok(driver) => start(driver.engine()),
+            Ok(driver) => start(driver),
             Err(kind) => Err(kind),
         };
         match started {
@@ -117,7 +117,7 @@ impl Endpoint {
     #[inline(always)]
     pub(super) fn block<T: Output>(
         &mut self,
-        start: impl FnOnce(&mut Engine) -> Result<Started<T>, ErrorKind>,
+        start: impl FnOnce(&mut Driver) -> Result<Started<T>, ErrorKind>,
     ) -> Result<T, Error> {
         let state = self.start(start, Ending::success);
         self.finish(state)

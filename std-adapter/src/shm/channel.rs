@@ -38,6 +38,7 @@ pub(super) struct BellPage(Mapping);
 impl BellPage {
     pub(super) fn create() -> io::Result<(Self, MemoryFile)> {
         let file = MemoryFile::new(c"doorbell-bell", page_size())?;
+        file.commit(0, page_size())?;
         Ok((Self::map(&file)?, file))
     }
 
@@ -155,6 +156,8 @@ impl Channel {
             )
         };
         ring.set_span(narrow);
+        memory.populate(0, page_size())?;
+        memory.populate(page_size() + role as usize * size, ring.span())?;
         Ok(Box::new(Self {
             narrow: ring.span(),
             ring,
@@ -279,11 +282,39 @@ impl Channel {
         self.views.retain(|view| live_word(&view.mapping).load(Ordering::Relaxed) != 0);
     }
 
+    /// The offset and the size of the ring that a side sends in.
+    fn ring_of(&self, side: usize) -> (usize, usize) {
+        let size = (self.memory.size() - page_size()) / 2;
+        (page_size() + side * size, size)
+    }
+
+    /// Backs the start of our ring with memory. Returns false if there is none.
+    pub(super) fn populate(&self, span: usize) -> bool {
+        let (start, size) = self.ring_of(self.role as usize);
+        self.memory.populate(start, span.min(size)).is_ok()
+    }
+
     /// Gives the pages beyond the span back. The ring must be within it.
     pub(super) fn discard_beyond_span(&self) {
-        let (size, span) = ((self.memory.size() - page_size()) / 2, self.ring.span());
+        let ((start, size), span) = (self.ring_of(self.role as usize), self.ring.span());
         // SAFETY: the range is the unused end of our own ring, where zeros are as good as old frames.
-        _ = unsafe { self.memory.discard(page_size() + self.role as usize * size + span, size - span) };
+        _ = unsafe { self.memory.discard(start + span, size - span) };
+    }
+
+    /// Stops paying for the peer's ring, which it is not using.
+    pub(super) fn let_go_of_their_ring(&self) {
+        let (start, size) = self.ring_of(1 - self.role as usize);
+        // SAFETY: the mapping is shared.
+        _ = unsafe { self.memory.let_go(start, size) };
+    }
+
+    /// Whether a later trim may have something to do.
+    pub(super) fn needs_trimming(&self) -> bool {
+        self.growth.holds_memory()
+            || !self.views.is_empty()
+            || !self.offered.is_empty()
+            || self.owes_welcome
+            || self.owner == Owner::NOBODY
     }
 
     /// Tells the peer that we are finished with the path, and that our memory is ours again.

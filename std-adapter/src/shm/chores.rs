@@ -41,7 +41,7 @@ impl Shm {
         for path in 0..self.channels.len() as u32 {
             let Some(channel) = self.channels[path as usize].as_deref_mut() else { continue };
             channel.drop_dead_views();
-            channel.growth.start_interval();
+            channel.review_growth();
             // A caller that brought rings but no request is hung up on. A real one dials again.
             if channel.owner == Owner::NOBODY && std::mem::replace(&mut channel.is_overdue, true) {
                 self.close(Path(path));
@@ -113,7 +113,11 @@ impl Shm {
                 | (std::mem::take(&mut channel.is_blocked) && channel.ring.peer_has_advanced());
         }
         // Either way the bell is not silent now, so the next poll calls `wake_up`.
-        if !self.bell.fall_asleep() || has_news { Some(now) } else { self.deaf_until }
+        if !self.bell.fall_asleep() || has_news {
+            return Some(now);
+        }
+        let needs_trimming = self.channels.iter().flatten().any(|channel| channel.needs_trimming());
+        self.deaf_until.into_iter().chain(needs_trimming.then_some(self.next_trim)).min()
     }
 
     pub(crate) fn sleep(&mut self, timeout: Option<Duration>) {

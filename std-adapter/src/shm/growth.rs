@@ -21,6 +21,9 @@ pub(super) struct Growth {
     held: usize,
     /// How much the peer's may.
     allowed: usize,
+    /// The count of frames read at the last trim, and whether it was the same at the one before.
+    read_at_trim: u32,
+    peer_was_silent: bool,
     is_listed: bool,
 }
 
@@ -37,14 +40,27 @@ impl Growth {
         self.volume = self.volume.max(Self::BUSY);
     }
 
-    pub(super) fn start_interval(&mut self) {
-        self.was_busy = std::mem::take(&mut self.volume) >= Self::BUSY;
+    pub(super) fn holds_memory(&self) -> bool {
+        self.held != 0 || self.allowed != 0
     }
 }
 
 impl Channel {
+    /// Starts the next interval. A silent peer may be computing, and cannot be asked to give anything back,
+    /// so its ring stops counting here.
+    pub(super) fn review_growth(&mut self) {
+        let (growth, read) = (&mut self.growth, self.ring.frames_read());
+        growth.was_busy = std::mem::take(&mut growth.volume) >= Growth::BUSY;
+        growth.peer_was_silent = std::mem::replace(&mut growth.read_at_trim, read) == read;
+        if growth.peer_was_silent && std::mem::take(&mut growth.allowed) != 0 {
+            self.our_side().allows_growth.store(0, Relaxed);
+            self.let_go_of_their_ring();
+        }
+    }
+
     fn peer_wants_growth(&self) -> bool {
-        self.their_side().wants_growth.load(Relaxed) != 0
+        let is_silent = self.growth.peer_was_silent && self.ring.frames_read() == self.growth.read_at_trim;
+        !is_silent && self.their_side().wants_growth.load(Relaxed) != 0
     }
 
     fn is_growing(&self) -> bool {
@@ -60,6 +76,10 @@ impl Channel {
         let permitted = self.their_side().allows_growth.load(Relaxed) as usize / page_size() * page_size();
         let target =
             if self.growth.is_wanted() { share.min(permitted).min(self.growth.held + *left) } else { 0 };
+        if target > self.growth.held && !self.populate(self.narrow + target) {
+            self.growth = Growth { volume: 0, was_busy: false, ..self.growth };
+            return;
+        }
         self.ring.set_span(self.narrow + target);
         if target < self.growth.held && !self.ring.is_within_span() {
             return;
