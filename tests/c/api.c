@@ -123,7 +123,7 @@ static void described_messages(doorbell_endpoint *endpoint, uint32_t peer) {
 static void completion_queue(doorbell_endpoint *endpoint) {
     doorbell_address address;
     doorbell_request request;
-    doorbell_completion entries[4];
+    doorbell_completion entries[4] = {0};
     uint32_t me;
     char buffer[16];
     size_t count = 0, more;
