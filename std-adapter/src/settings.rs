@@ -58,7 +58,7 @@ settings! {
     /// The links that may be used. Only shm exists in this release.
     Transports, "transports": Type::List(&["shm", "verbs", "tcp", "proxy"]), 0b0111;
     /// The longest message that is sent without waiting for its receive.
-    EagerLimit, "eager_limit": Type::Size(0, 16 * MIB), 64 * KIB;
+    EagerLimit, "eager_limit": Type::Size(0, 16 * MIB), 256 * KIB;
     /// An endpoint's cap on memory for messages that have no receive yet, from all peers together. It also
     /// limits the peers to one for each KiB.
     UnexpectedLimit, "unexpected_limit": Type::Size(64 * KIB, TIB), 256 * MIB;

@@ -64,7 +64,7 @@ fn round(
 #[test]
 fn steady_traffic_allocates_nothing() {
     job(2).run(|rank| {
-        let (_region, len) = (rank.domain().region_with_key(1, 4096, Access::READ_WRITE).unwrap(), 200_000);
+        let (_region, len) = (rank.domain().region_with_key(1, 4096, Access::READ_WRITE).unwrap(), 300_000);
         let peer = rank.meet();
         let regions = [rank.attach(peer, 1).unwrap(), Remote::by_key(peer, 1)];
         let mut buffers = (vec![0; len], rank.domain().alloc(len).unwrap(), vec![0; len]);

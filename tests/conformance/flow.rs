@@ -89,7 +89,7 @@ fn a_stall_names_its_limit_and_starves_no_other_peer() {
 fn long_messages_cross_while_both_directions_are_full() {
     job(2).run(|rank| {
         let (peer, me) = (rank.other(), rank.number as u64);
-        let length = |number: u64| [100, 9000, 200_000][number as usize % 3];
+        let length = |number: u64| [100, 9000, 300_000][number as usize % 3];
         let sends: Vec<_> = (0..150)
             .map(|number| rank.post_send(peer, number, pattern(length(number), number + me)))
             .collect();

@@ -10,8 +10,26 @@ use crate::{failure, pattern};
 
 /// Nothing, and a byte either side of each size at which something changes.
 fn sizes() -> impl Iterator<Item = usize> {
-    let thresholds =
-        [1, 4, 8, 16, 32, 48, 64, 128, 1344, 2112, 4096, 8192, 8228, 16 << 10, 32 << 10, 64 << 10, 512 << 10];
+    let thresholds = [
+        1,
+        4,
+        8,
+        16,
+        32,
+        48,
+        64,
+        128,
+        1344,
+        2112,
+        4096,
+        8192,
+        8228,
+        16 << 10,
+        32 << 10,
+        64 << 10,
+        256 << 10,
+        512 << 10,
+    ];
     thresholds.into_iter().flat_map(|size| size - 1..=size + 1).chain([3_000_001])
 }
 
@@ -173,7 +191,7 @@ fn messages_of_mixed_sizes_match_in_order_under_any_masks() {
         let script = |sender: usize| {
             let mut rng = fastrand::Rng::with_seed(sender as u64);
             (0..600u64)
-                .map(move |number| (number, rng.u64(..4), rng.choice([0, 8, 200, 9000, 70_000]).unwrap()))
+                .map(move |number| (number, rng.u64(..4), rng.choice([0, 8, 200, 9000, 300_000]).unwrap()))
         };
         if rank.number != 0 {
             let to = rank.peer(0);
@@ -186,7 +204,7 @@ fn messages_of_mixed_sizes_match_in_order_under_any_masks() {
             [1, 2].map(|sender| (rank.peer(sender), script(sender).collect::<Vec<_>>())),
             fastrand::Rng::with_seed(0),
         );
-        let mut bytes = vec![0u8; 70_000];
+        let mut bytes = vec![0u8; 300_000];
         while let Some((peer, waiting)) =
             rng.choice(left.iter().filter(|(_, waiting)| !waiting.is_empty()).collect::<Vec<_>>())
         {
@@ -246,14 +264,14 @@ fn a_send_waits_for_as_much_as_it_asks() {
             rank.barrier();
             rank.barrier();
             rank.recv(9, &mut [0u8; 0]).unwrap();
-            return (1..=4).for_each(|tag| _ = rank.recv(tag, &mut vec![0u8; 100_000]).unwrap());
+            return (1..=4).for_each(|tag| _ = rank.recv(tag, &mut vec![0u8; 300_000]).unwrap());
         }
         rank.barrier();
         let sends = [
             (1, Until::Sent, 8),
             (2, Until::Delivered, 8),
             (3, Until::Matched, 8),
-            (4, Until::Matched, 100_000),
+            (4, Until::Matched, 300_000),
         ];
         let [sent, delivered, matched, long] =
             sends.map(|(tag, until, len)| rank.post_send(peer, Label::tag(tag).until(until), vec![0u8; len]));
@@ -275,7 +293,7 @@ fn a_send_waits_for_as_much_as_it_asks() {
 fn a_claimed_message_is_out_of_reach_of_other_receives() {
     job(2).run(|rank| {
         let peer = rank.meet();
-        for len in [5, 30_000, 200_000] {
+        for len in [5, 30_000, 300_000] {
             if rank.number == 0 {
                 let sends = [0, 1].map(|seed| rank.post_send(peer, 1, pattern(len, seed)));
                 sends.into_iter().for_each(|send| drop(rank.wait(send).unwrap()));
@@ -295,7 +313,7 @@ fn a_cancelled_send_has_one_outcome() {
     job(2).run(|rank| {
         let (peer, mut delivered, mut cancelled) = (rank.meet(), Vec::new(), 0);
         for round in 0..400u64 {
-            let (len, until) = if round % 2 == 0 { (100_000, Until::Sent) } else { (8, Until::Matched) };
+            let (len, until) = if round % 2 == 0 { (300_000, Until::Sent) } else { (8, Until::Matched) };
             if rank.number == 0 {
                 let send = rank.post_send(peer, Label::tag(1).with_data(round).until(until), vec![0u8; len]);
                 rank.cancel(&send);
@@ -372,14 +390,14 @@ fn an_endpoint_is_its_own_peer() {
 #[test]
 fn a_multi_receive_buffer_reports_each_message_and_then_itself() {
     job(2).run(|rank| {
-        let (peer, lengths) = (rank.meet(), [5, 0, 70_000, 24, 9000, 80_000, 3]);
+        let (peer, lengths) = (rank.meet(), [5, 0, 270_000, 24, 9000, 280_000, 3]);
         if rank.number == 0 {
             return (0..)
                 .zip(lengths)
                 .for_each(|(seed, len)| rank.send(peer, Label::untagged(), &pattern(len, seed)).unwrap());
         }
         rank.probe(Match::untagged(), None).unwrap();
-        let mut buffers = [(); 2].map(|()| vec![0u8; 100_000]);
+        let mut buffers = [(); 2].map(|()| vec![0u8; 300_000]);
         // SAFETY: only this test's own requests are taken.
         let driver = unsafe { rank.raw() }.unwrap();
         let requests = [0, 1].map(|number| {
@@ -387,7 +405,7 @@ fn a_multi_receive_buffer_reports_each_message_and_then_itself() {
             unsafe {
                 driver.engine().receive_many(
                     Match::untagged(),
-                    (buffers[number].as_mut_ptr(), 100_000),
+                    (buffers[number].as_mut_ptr(), 300_000),
                     64,
                     number as u64,
                 )
@@ -403,7 +421,7 @@ fn a_multi_receive_buffer_reports_each_message_and_then_itself() {
             entry.part.map(|part| part.addr() - buffers[entry.context as usize].as_ptr().addr())
         };
         for (number, expected) in
-            [&[(0, 0), (8, 1), (8, 2), (70_008, 3), (70_032, 4)][..], &[(0, 5), (80_000, 6)]]
+            [&[(0, 0), (8, 1), (8, 2), (270_008, 3), (270_032, 4)][..], &[(0, 5), (280_000, 6)]]
                 .into_iter()
                 .enumerate()
         {
@@ -423,7 +441,7 @@ fn a_multi_receive_buffer_reports_each_message_and_then_itself() {
 fn a_dropped_request_keeps_its_buffer_until_the_operation_ends() {
     job(2).run(|rank| {
         let peer = rank.meet();
-        let bytes: std::sync::Arc<[u8]> = pattern(200_000, 1).into();
+        let bytes: std::sync::Arc<[u8]> = pattern(300_000, 1).into();
         if rank.number == 1 {
             rank.barrier();
             let mut got = vec![0u8; bytes.len()];

@@ -81,7 +81,7 @@ fn bad_input_is_told_what_is_accepted() {
 #[test]
 fn info_shows_links_limits_and_settings() {
     let text = stdout(doorbell("info", &[("DOORBELL_EAGER_LIMIT", "16k"), ("DOORBELL_MAX_PEERS", "77")]));
-    for expected in ["shm   usable", " 77\n", "DOORBELL_EAGER_LIMIT=16KiB  (default 64KiB)"] {
+    for expected in ["shm   usable", " 77\n", "DOORBELL_EAGER_LIMIT=16KiB  (default 256KiB)"] {
         assert!(text.contains(expected), "{text}");
     }
     assert!(
