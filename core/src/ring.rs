@@ -349,6 +349,10 @@ impl Iterator for Frames {
                 if len > EXPRESS_FRAME {
                     // The sender may be waiting for the room that long frames took.
                     reader.publish();
+                    if next - reader.at == 2 * LINE {
+                        // Too short for the processor to read ahead: ask for the rest, and the next stamp.
+                        (1..=2).for_each(|line| reader.lane.ring.prefetch(reader.at + line * LINE));
+                    }
                     (reader.at, self.left, self.step) = (next, left, MAX_SIZE);
                     // SAFETY: `start + len <= next < size`.
                     return Some((unsafe { reader.lane.ring.at(start) }, len));
