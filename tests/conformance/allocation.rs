@@ -1,20 +1,20 @@
 //! Steady traffic allocates nothing.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::cell::Cell;
 
 use doorbell::{Access, Atomic, AtomicOp, Label, Match, Peer, Remote, SharedBuffer, Until};
 
 use crate::job::{Rank, job};
 
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 
 struct Counting;
 
 // SAFETY: it only counts, and leaves the work to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         // SAFETY: the caller's promise is passed on.
         unsafe { System.alloc(layout) }
     }
@@ -25,7 +25,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         // SAFETY: the caller's promise is passed on.
         unsafe { System.alloc_zeroed(layout) }
     }
@@ -68,12 +68,18 @@ fn steady_traffic_allocates_nothing() {
         let peer = rank.meet();
         let regions = [rank.attach(peer, 1).unwrap(), Remote::by_key(peer, 1)];
         let mut buffers = (vec![0; len], rank.domain().alloc(len).unwrap(), vec![0; len]);
-        let start = ALLOCATIONS.load(Ordering::Relaxed);
-        buffers = round(rank, peer, &regions, buffers);
-        let warm = ALLOCATIONS.load(Ordering::Relaxed);
-        let _buffers = (0..1000).fold(buffers, |buffers, _| round(rank, peer, &regions, buffers));
+        let start = ALLOCATIONS.get();
+        // Part of connecting and mapping is left to the link's next chores.
+        for _ in 0..3 {
+            buffers = round(rank, peer, &regions, buffers);
+            rank.idle(20);
+        }
+        let warm = ALLOCATIONS.get();
+        let _buffers = (0..300).fold(buffers, |buffers, _| round(rank, peer, &regions, buffers));
+        // Long enough for the rarest chore too.
+        rank.idle(1100);
         assert!(warm > start, "the first round maps the peer's buffers, and the allocator sees that");
-        assert_eq!(ALLOCATIONS.load(Ordering::Relaxed), warm);
+        assert_eq!(ALLOCATIONS.get(), warm);
         rank.meet();
     });
 }

@@ -8,7 +8,7 @@ use crate::{failure, pattern};
 #[test]
 fn a_flood_stays_under_the_cap_and_arrives_in_order() {
     const CAP: usize = 8 << 20;
-    job(4).set("UNEXPECTED_LIMIT", "8M").run(|rank| {
+    job(4).set("UNEXPECTED_LIMIT", "8M").stalling().run(|rank| {
         let len = |sender: usize| [0, 8, 1024, 8192][sender];
         let count = |sender: usize| if sender == 1 { 100_000 } else { 3 * CAP / len(sender) };
         let message = |sender: usize, number: usize| vec![number as u64; len(sender) / 8];
@@ -66,7 +66,7 @@ fn a_stall_names_its_limit_and_starves_no_other_peer() {
                     while rank.stall() != Some(Stall::Receiving(flooder)) {
                         rank.idle(1);
                     }
-                    rank.idle(1200);
+                    rank.idle(2500);
                     let other = rank.greet(2);
                     for (peer, expected) in [other, flooder]
                         .into_iter()

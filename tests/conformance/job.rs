@@ -52,12 +52,21 @@ pub(crate) struct Job {
     settings: Vec<(&'static str, &'static str)>,
     victim: Option<usize>,
     notice: Option<&'static str>,
+    may_stall: bool,
     is_exclusive: bool,
 }
 
 /// A job of this many ranks.
 pub(crate) fn job(ranks: usize) -> Job {
-    Job { ranks, links: LINKS, settings: Vec::new(), victim: None, notice: None, is_exclusive: ranks > 4 }
+    Job {
+        ranks,
+        links: LINKS,
+        settings: Vec::new(),
+        victim: None,
+        notice: None,
+        may_stall: false,
+        is_exclusive: ranks > 4,
+    }
 }
 
 impl Job {
@@ -74,6 +83,11 @@ impl Job {
     /// Some rank must print this. Otherwise the library must print nothing.
     pub(crate) fn noticing(self, notice: &'static str) -> Self {
         Self { notice: Some(notice), ..self }
+    }
+
+    /// For a job that reaches a cap, and on a slow machine stays there long enough to say so.
+    pub(crate) fn stalling(self) -> Self {
+        Self { may_stall: true, ..self }
     }
 
     /// For what only shared memory has, with its default settings.
@@ -111,7 +125,11 @@ impl Job {
         print!("{output}");
         match self.notice {
             Some(notice) => assert!(output.contains(notice), "on {name}, no rank said {notice:?}:\n{output}"),
-            None => assert!(!output.contains("doorbell["), "on {name}, the library complained:\n{output}"),
+            None => {
+                let is_excused = |line: &str| self.may_stall && line.contains("]: stalled: ");
+                let complained = output.lines().any(|line| line.contains("doorbell[") && !is_excused(line));
+                assert!(!complained, "on {name}, the library complained:\n{output}");
+            }
         }
     }
 

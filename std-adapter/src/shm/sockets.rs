@@ -111,6 +111,10 @@ impl Shm {
         watched.inspect_err(|_| channel.leave_poller(&self.poller))?;
         self.channels.resize_with(self.channels.len().max(path as usize + 1), || None);
         self.channels[path as usize] = Some(channel);
+        // Traffic moves paths on and off these lists, and must not allocate.
+        for list in [&mut self.active, &mut self.growing] {
+            list.reserve(self.channels.len().saturating_sub(list.len()));
+        }
         self.activate(path);
         Ok(())
     }
