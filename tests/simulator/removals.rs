@@ -71,14 +71,21 @@ pub(crate) fn while_fragments_arrive(world: &mut World) {
     world.settle();
     world.at(1).remove_peer(sender).unwrap();
 
-    let len = world.rng.usize(..20_000);
-    let mut loan = Loan::new(vec![0; len]);
-    let buffer = loan.lend(world, len, true);
-    // SAFETY: the loan outlives the send.
-    let refused = unsafe { world.at(0).send(receiver, Label::tag(1).until(Until::Matched), buffer) };
-    assert_eq!(world.finish(0, refused), Err(Error::Disconnected));
-    world.take_back(&loan);
-    let acknowledged = send(world, 0, receiver, Label::tag(2).until(Until::Delivered));
-    assert_eq!(world.finish(0, acknowledged), Ok(()));
+    for _ in 0..20 {
+        // The first ones fill the link, so that the last may be held up between two fragments.
+        let len = world.rng.usize(..10_000);
+        let mut loans = [(); 3].map(|()| Loan::new(vec![0; len]));
+        let sends = loans.each_mut().map(|loan| {
+            let buffer = loan.lend(world, len, true);
+            // SAFETY: the loan outlives the send.
+            unsafe { world.at(0).send(receiver, Label::tag(1).until(Until::Matched), buffer) }
+        });
+        for (refused, loan) in sends.into_iter().zip(&loans) {
+            assert_eq!(world.finish(0, refused), Err(Error::Disconnected));
+            world.take_back(loan);
+        }
+        let acknowledged = send(world, 0, receiver, Label::tag(2).until(Until::Delivered));
+        assert_eq!(world.finish(0, acknowledged), Ok(()));
+    }
     world.close_all();
 }
