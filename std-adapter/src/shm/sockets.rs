@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use doorbell_core::link::{Owner, Path, Window};
 use doorbell_core::{Access, Error as ErrorKind};
-use doorbell_sys::{MemoryFile, Socket, process};
+use doorbell_sys::{MemoryFile, Poller, Socket, process};
 
 use super::Shm;
 use super::channel::{BellPage, Channel, Life, Role};
@@ -59,6 +59,13 @@ impl Source {
     }
 }
 
+impl Channel {
+    /// Has the poller report the peer's exit, if there is a descriptor for that.
+    fn watch_process(&self, poller: &Poller, path: u32) -> io::Result<()> {
+        self.process.iter().try_for_each(|process| poller.add(process, Source::Process(path).token()))
+    }
+}
+
 impl Shm {
     /// Opens a channel to an endpoint. That endpoint need not be running for this.
     pub(super) fn call(&mut self, id: u64, owner: Owner) -> Result<Path, ErrorKind> {
@@ -102,12 +109,8 @@ impl Shm {
     }
 
     fn install(&mut self, path: u32, channel: Box<Channel>) -> io::Result<()> {
-        let watched = self.poller.add(&channel.socket, Source::Socket(path).token()).and_then(|()| {
-            channel
-                .process
-                .iter()
-                .try_for_each(|process| self.poller.add(process, Source::Process(path).token()))
-        });
+        let watched = self.poller.add(&channel.socket, Source::Socket(path).token());
+        let watched = watched.and_then(|()| channel.watch_process(&self.poller, path));
         watched.inspect_err(|_| channel.leave_poller(&self.poller))?;
         self.channels.resize_with(self.channels.len().max(path as usize + 1), || None);
         self.channels[path as usize] = Some(channel);
@@ -130,10 +133,7 @@ impl Shm {
         }
         let watched = channel.socket.peer_process().and_then(|process| {
             channel.process = process;
-            channel
-                .process
-                .iter()
-                .try_for_each(|process| self.poller.add(process, Source::Process(path).token()))
+            channel.watch_process(&self.poller, path)
         });
         match watched {
             Ok(()) => self.send_welcome(path),
