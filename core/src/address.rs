@@ -11,7 +11,7 @@ use crate::Error;
 const MAGIC: u8 = 0xDB;
 
 /// The version of addresses and frames. Peers must have the same.
-pub const WIRE_VERSION: u8 = 1;
+pub const WIRE_VERSION: u8 = 2;
 
 /// The key with which peers prove that they were given an endpoint's address.
 pub type Secret = [u8; 16];
@@ -30,22 +30,25 @@ pub struct Contact {
     pub lid: U16,
     /// An IPv6 address, an IPv4 address mapped into one, or a GID.
     pub ip: [u8; 16],
-    /// A second IPv4 address to try.
-    pub second_ipv4: [u8; 4],
-    /// The number of the datagram queue pair.
-    pub datagram_qp: U32,
+    /// Further IPv4 addresses to try, or zeros.
+    pub more_ipv4: [[u8; 4]; 2],
+    /// The number of the datagram queue pair, or the port of the RDMA connection manager.
+    pub verbs_service: U32,
     /// Which card behind a proxy, or 0 if the other fields lead to the endpoint itself.
     pub card: U32,
-    reserved: [u8; 4],
 }
 
 impl Contact {
     /// Shared memory, found by the endpoint's id alone.
     pub const SHM: u8 = 1;
-    /// TCP, at `ip` and `port`.
-    pub const TCP: u8 = 2;
-    /// An unreliable datagram queue pair.
+    /// A socket at `port` that sets connections up.
+    pub const SOCKET: u8 = 2;
+    /// An unreliable datagram queue pair that does.
     pub const DATAGRAM: u8 = 4;
+    /// The RDMA connection manager, at `ip`.
+    pub const RDMACM: u8 = 8;
+    /// The socket may carry data too.
+    pub const TCP: u8 = 16;
 }
 
 /// All that a peer needs to reach an endpoint.

@@ -74,7 +74,7 @@ pub enum Event {
     Connect,
     /// The owner wants its own endpoint.
     ConnectToSelf,
-    /// A new REQ from a holder of our secret. If it crossed ours, it outranks ours.
+    /// A new REQ from a holder of our secret. It outranks one of ours that it crossed, or its own forerunner.
     Invited,
     /// A new REQ for a listener.
     Asked,
@@ -122,7 +122,7 @@ impl State {
         let (next, send, queue_pair): (_, _, &[_]) = match (self, event) {
             (Idle, Connect) => (ReqSent, Some(Req), &[Init]),
             (Idle, ConnectToSelf) => (Established, None, &[Init, Receive, Send]),
-            (Idle | ReqSent | Closed, Invited) => (RepSent, Some(Rep), &[Reset, Init, Receive]),
+            (Idle | ReqSent | RepSent | Closed, Invited) => (RepSent, Some(Rep), &[Reset, Init, Receive]),
             (Idle, Asked) => (ReqReceived, None, &[Init]),
 
             (ReqSent, Timeout) => (ReqSent, Some(Req), &[]),

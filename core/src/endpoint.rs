@@ -9,13 +9,14 @@
 //! | `op`, `parcel`, `pair`, `directory` | the tables: operations, stored frames, connections, known peers |
 //! | `send`, `receive`, `remote`, `request` | the owner's calls |
 //! | `run`, `arrive`, `control`, `target` | numbered frames, control frames, and peers' remote accesses |
-//! | `service`, `rendezvous` | what is sent, and in which order |
-//! | `connect`, `setup`, `admit`, `teardown` | the life of a connection |
+//! | `service`, `batch`, `rendezvous` | what is sent, and in which order |
+//! | `connect`, `setup`, `paths`, `admit`, `teardown` | the life of a connection |
 
 #![allow(unsafe_code)]
 
 mod admit;
 mod arrive;
+mod batch;
 mod config;
 mod connect;
 mod control;
@@ -23,6 +24,7 @@ mod directory;
 mod op;
 mod pair;
 mod parcel;
+mod paths;
 mod receive;
 mod remote;
 mod rendezvous;

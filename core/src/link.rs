@@ -1,18 +1,20 @@
 //! What the engine needs from a transport: a way to move frames, and optional shortcuts to a peer's memory.
 //!
 //! A link opens *paths*. The first to a peer comes from [`Link::dial`], or appears when a peer's frame
-//! arrives on it; it carries the connection frames, and data too if it is reliable. More data paths come
-//! from [`Link::offer`] and [`Link::join`].
+//! arrives on it; it sets the connection up, and its [`Usage`] says whether it then carries data. More data
+//! paths come from [`Link::offer`] and [`Link::join`].
 
 #![allow(unsafe_code)]
 
 mod both;
 mod frame;
 mod loopback;
+mod offer;
 
 pub use both::Both;
-pub use frame::Frame;
+pub use frame::{Frame, Part};
 pub use loopback::Loopback;
+pub use offer::{Joined, Offer, Side};
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -49,6 +51,31 @@ pub enum Delivery {
     Ordered,
 }
 
+/// What becomes of a connection's first path once the connection is made.
+///
+/// One that carries no data stays open as a witness, whose end shows that the peer has died, unless it is
+/// [transient](PathInfo::is_transient).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    /// It carries data.
+    Data,
+    /// It carries data only if no other path does.
+    LastResort,
+    /// It carries none. A lossy path is always so.
+    Setup,
+}
+
+/// Why a peer is dialled, which rules some ways out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    /// For the connection that its address stands for.
+    First,
+    /// For a listener, whose owner may take any time to answer.
+    ToListener,
+    /// An earlier path has gone down. This one must be able to tell a busy peer from an absent one.
+    Again,
+}
+
 /// A path's shortcut to the peer's memory. The engine uses frames wherever it is absent or refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
 #[repr(u8)]
@@ -76,6 +103,32 @@ pub struct PathInfo {
     pub shortcut: Shortcut,
     /// The length from which a message is better off with the shortcut than with frames.
     pub shortcut_from: usize,
+    /// For a first path: whether it carries data.
+    pub usage: Usage,
+    /// For a first path that a peer opened: it is not worth keeping as a witness.
+    pub is_transient: bool,
+    /// A batched frame is on its way only once [`Link::ring`] has said so.
+    pub is_buffered: bool,
+    /// The length from which a payload is better off with [`Link::lend`]. The path must be buffered.
+    pub lend_from: usize,
+}
+
+impl PathInfo {
+    /// An ordered data path with no further ability.
+    pub const fn plain(link: &'static core::ffi::CStr, max_frame: usize) -> Self {
+        Self {
+            link,
+            delivery: Delivery::Ordered,
+            max_frame,
+            min_message: 0,
+            shortcut: Shortcut::None,
+            shortcut_from: usize::MAX,
+            usage: Usage::Data,
+            is_transient: false,
+            is_buffered: false,
+            lend_from: usize::MAX,
+        }
+    }
 }
 
 /// Memory opened to a peer, in terms that only the link understands.
@@ -107,8 +160,9 @@ impl Window {
 pub enum Exposure {
     /// For one message, until [`Link::withdraw`].
     Message(Access),
-    /// For as long as this region stays registered. A link that cannot close the window then must refuse.
-    Region(Access),
+    /// For as long as the region with this key stays registered. A link that cannot close the window then
+    /// must refuse.
+    Region(Access, u64),
 }
 
 /// Whether the device may wait for more frames.
@@ -117,9 +171,10 @@ pub enum Post {
     /// The frame goes now, unless finding room would take any work. The engine follows a refusal with
     /// another attempt, so that its shortest path has no call in it.
     Quick,
-    /// The frame goes now.
+    /// The frame goes now. A buffered path refuses unless it is sure of that.
     Now,
-    /// [`Link::ring`] follows before the engine returns to its caller.
+    /// [`Link::ring`] follows: before the engine returns to its caller or, if the path
+    /// [is busy](Link::is_busy), in its next progress call.
     Batched,
 }
 
@@ -161,35 +216,13 @@ pub struct Transfer {
     pub len: usize,
 }
 
-/// What links tell each other while connecting: at most one record for each kind of link.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
-#[repr(transparent)]
-pub struct Offer([u8; 96]);
-
-impl Offer {
-    /// Adds a record under a non-zero `kind`. Returns false if it does not fit.
-    pub fn add(&mut self, kind: u8, record: &[u8]) -> bool {
-        let used: usize = self.records().map(|(_, record)| record.len() + 2).sum();
-        let Some([head_kind, len, bytes @ ..]) = self.0.get_mut(used..used + record.len() + 2) else {
-            return false;
-        };
-        (*head_kind, *len) = (kind, record.len() as u8);
-        bytes.copy_from_slice(record);
-        true
-    }
-
-    /// The record of this kind.
-    pub fn find(&self, kind: u8) -> Option<&[u8]> {
-        self.records().find_map(|(found, record)| (found == kind).then_some(record))
-    }
-
-    fn records(&self) -> impl Iterator<Item = (u8, &[u8])> {
-        let mut rest = &self.0[..];
-        core::iter::from_fn(move || {
-            let &[kind @ 1..=u8::MAX, len] = rest.split_off(..2)? else { return None };
-            Some((kind, rest.split_off(..usize::from(len))?))
-        })
-    }
+/// Who has a transfer's local memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Custody {
+    /// The device, until the transfer is reported.
+    Device,
+    /// Its owner: the link has taken a copy of what it is to write.
+    Owner,
 }
 
 /// Where a poll delivers. The engine is the only implementation that matters.
@@ -198,8 +231,22 @@ pub trait Sink {
     /// pauses, the sink takes all.
     fn frames<'a>(&mut self, owner: Owner, path: Path, frames: impl Iterator<Item = Frame<'a>>) -> Flow;
 
+    /// Where the rest of a lent frame's payload belongs, if the link may write it there. The place is good
+    /// until [`Self::part`], which the link calls next.
+    fn place(&mut self, owner: Owner, part: &Part<'_>) -> Option<*mut u8>;
+
+    /// The next bytes of a lent frame's payload have arrived, in their place or anywhere else.
+    fn part(&mut self, owner: Owner, path: Path, part: &Part<'_>, bytes: Frame<'_>) -> Flow;
+
     /// The path is dead, every frame that came on it has been delivered, and its peer has stopped using
     /// our memory. It is reported once, and stays valid until the engine closes it.
+    ///
+    /// | Cause | The link knows that |
+    /// |---|---|
+    /// | [`Error::Disconnected`] | the peer has closed the path |
+    /// | [`Error::PeerLost`] | the peer was there, and has closed it or gone |
+    /// | [`Error::TimedOut`] | this way has fallen silent, and another may do |
+    /// | any other | dialling again is of no use |
     fn down(&mut self, owner: Owner, path: Path, cause: Error) -> Flow;
 
     /// A transfer has ended. What it wrote is visible to the CPU on the side that it was written to.
@@ -210,7 +257,8 @@ pub trait Sink {
 ///
 /// # Safety
 /// [`Self::send`] and [`Self::view`] give out only memory that is valid as they describe. A transfer's
-/// local memory is not touched once it is reported, or once the link is dropped.
+/// local memory is not touched once it is reported, nor a lent payload once its path is rung or closed, nor
+/// either once the link is dropped.
 pub unsafe trait Link {
     /// Writes how peers first reach this link.
     fn describe(&self, contact: &mut Contact);
@@ -219,7 +267,7 @@ pub unsafe trait Link {
     ///
     /// # Errors
     /// [`Error::Unreachable`] if this link does not lead there, [`Error::Busy`] to be asked again later.
-    fn dial(&mut self, address: &Address, owner: Owner) -> Result<Path, Error>;
+    fn dial(&mut self, address: &Address, owner: Owner, call: Call) -> Result<Path, Error>;
 
     /// Opens an ordered path whose frames come back on the same path.
     ///
@@ -232,27 +280,35 @@ pub unsafe trait Link {
     /// Gives an owner to a path that the peer opened.
     fn bind(&mut self, path: Path, owner: Owner);
 
-    /// Opens this side of further data paths, and describes them in `offer`. Each is shown to `opened`,
-    /// which returns false if the connection has no room for it: the link then closes it.
-    /// `first` describes the path that the connection already has, which may be another link's.
+    /// Opens this side of further data paths. Each is shown to `opened`, which returns false if the
+    /// connection has no room for it: the link then closes it. `first` describes the path that the
+    /// connection already has, which may be another link's.
     fn offer(
         &mut self,
         _first: &PathInfo,
         _owner: Owner,
-        _offer: &mut Offer,
+        _side: Side<'_>,
         _opened: &mut dyn FnMut(Path) -> bool,
     ) {
     }
 
-    /// Connects an offered path to its other end. Returns false if the peer's offer has none.
-    fn join(&mut self, _path: Path, _theirs: &Offer) -> bool {
-        false
+    /// Describes an offered path to the peer. Every connection frame lists those that are still open.
+    fn advertise(&self, _path: Path, _offer: &mut Offer) {}
+
+    /// Connects an offered path to its other end, or says how that is going. It is asked again with each
+    /// later offer, until the connection is made.
+    fn join(&mut self, _path: Path, _theirs: &Offer) -> Joined {
+        Joined::No
     }
+
+    /// The peer has proved itself, and the path will carry its data. Only now may it reach our memory.
+    fn establish(&mut self, _path: Path) {}
 
     /// Ends a path. Frames already sent still arrive, and the peer then sees it go down.
     fn close(&mut self, path: Path);
 
-    /// As [`Self::close`], but keeps the path until it is reported down: the peer has a view of our memory.
+    /// Sends no more on a path, but keeps it until it is reported down: the peer has a view of our memory,
+    /// or frames from it may be waiting.
     fn shut(&mut self, _path: Path) {}
 
     /// A path's fixed properties.
@@ -269,10 +325,27 @@ pub unsafe trait Link {
     /// committed, and rung for if it was batched, arrives with no further call.
     fn send(&mut self, path: Path, len: usize, post: Post, fill: impl FnOnce(*mut u8)) -> bool;
 
-    /// Rings the doorbell for batched frames.
-    fn ring(&mut self, _path: Path) {}
+    /// Batches a frame whose payload stays where it is, and reaches the peer's [`Sink::part`]. Returns false
+    /// if there is no room.
+    ///
+    /// # Safety
+    /// The payload is readable until [`Self::ring`] has returned true or the path is closed.
+    unsafe fn lend(&mut self, _path: Path, _header: &[u8], _payload: *const [u8]) -> bool {
+        false
+    }
 
-    /// How many of the frames sent on an ordered path its peer has yet to take, if the link can tell.
+    /// Whether a buffered path has sent so lately that a frame is better off waiting for company.
+    fn is_busy(&self, _path: Path) -> bool {
+        false
+    }
+
+    /// Rings the doorbell for batched frames. A buffered path returns false while some are not yet on
+    /// their way: poll, then ring again.
+    fn ring(&mut self, _path: Path) -> bool {
+        true
+    }
+
+    /// How many of the frames sent on a path would be lost if it were closed now, if the link can tell.
     fn unread(&self, _path: Path) -> Option<u32> {
         None
     }
@@ -307,28 +380,7 @@ pub unsafe trait Link {
     ///
     /// # Errors
     /// [`Error::Busy`] to be asked again after a poll. Any other error makes the engine use frames.
-    unsafe fn transfer(&mut self, _path: Path, _transfer: Transfer) -> Result<(), Error> {
+    unsafe fn transfer(&mut self, _path: Path, _transfer: Transfer) -> Result<Custody, Error> {
         Err(Error::Unreachable)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_offer_holds_records_until_it_is_full() {
-        let mut offer = Offer::new_zeroed();
-        assert!(offer.add(1, b"first") && offer.add(2, &[7; 87]));
-        assert!(!offer.add(3, b""));
-        assert_eq!(
-            (offer.find(1), offer.find(2), offer.find(3)),
-            (Some(&b"first"[..]), Some(&[7; 87][..]), None)
-        );
-    }
-
-    #[test]
-    fn a_record_that_overruns_the_offer_is_absent() {
-        assert_eq!(Offer([200; 96]).find(200), None);
     }
 }

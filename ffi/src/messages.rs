@@ -153,7 +153,13 @@ unsafe extern "C" fn send(
     // SAFETY: the common terms.
     unsafe {
         let error = on(endpoint, |driver| {
-            let started = driver.engine().send(peer(to)?, Label::tag(tag), contiguous(buffer, length)?)?;
+            let (engine, to, label, buffer) =
+                (driver.engine(), peer(to)?, Label::tag(tag), contiguous(buffer, length)?);
+            let started = if request.is_null() {
+                engine.send(to, label, buffer)
+            } else {
+                engine.post_send(to, label, buffer)
+            }?;
             record_or_wait(driver, request, started)
         });
         // The request was marked as done beforehand, and must not read as a success.
@@ -326,7 +332,7 @@ pub unsafe extern "C" fn doorbell_post_send_message(
             let (message, request) = (sized(message)?, required(request)?);
             driver
                 .engine()
-                .send(peer(message.peer)?, message.label()?, message.bytes()?)
+                .post_send(peer(message.peer)?, message.label()?, message.bytes()?)
                 .map(|started| record(request, started))
         })
     }

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use doorbell_core::bell::{Bell, Reason};
 use doorbell_core::link::{
-    Delivery, Direction, Exposure, Flow, Link, Owner, Path, PathInfo, Post, Shortcut, Sink, Window,
+    Call, Direction, Exposure, Flow, Link, Owner, Path, PathInfo, Post, Shortcut, Sink, Window,
 };
 use doorbell_core::ticket::Ticket;
 use doorbell_core::{Access, Address, Contact};
@@ -228,7 +228,7 @@ unsafe impl Link for Shm {
         contact.links |= Contact::SHM;
     }
 
-    fn dial(&mut self, address: &Address, owner: Owner) -> Result<Path, ErrorKind> {
+    fn dial(&mut self, address: &Address, owner: Owner, _: Call) -> Result<Path, ErrorKind> {
         if address.contact().links & Contact::SHM == 0 {
             return Err(ErrorKind::Unreachable);
         }
@@ -253,13 +253,11 @@ unsafe impl Link for Shm {
     }
 
     fn info(&self, path: Path) -> PathInfo {
+        let max_frame = channel::max_frame(self.channel_ref(path).map_or(0, |channel| channel.narrow));
         PathInfo {
-            link: c"shm",
-            delivery: Delivery::Ordered,
-            max_frame: channel::max_frame(self.channel_ref(path).map_or(0, |channel| channel.narrow)),
-            min_message: 0,
             shortcut: Shortcut::Mapped,
             shortcut_from: self.tuning.direct_from,
+            ..PathInfo::plain(c"shm", max_frame)
         }
     }
 
@@ -283,11 +281,12 @@ unsafe impl Link for Shm {
     }
 
     /// Until it has answered, the peer may not yet have said whether we must fence.
-    fn ring(&mut self, path: Path) {
+    fn ring(&mut self, path: Path) -> bool {
         if let Some(channel) = self.channel(path.0).filter(|channel| channel.their_bell.is_none()) {
             std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
             channel.wake_peer(Reason::FRAMES);
         }
+        true
     }
 
     fn unread(&self, path: Path) -> Option<u32> {
@@ -325,8 +324,8 @@ unsafe impl Link for Shm {
         let allowed = match (why, segment.purpose) {
             (Exposure::Message(access), _) => segment.is_writable() || access == Access::READ,
             // Only the end of a whole segment tells peers that a region has ended.
-            (Exposure::Region(_), Purpose::Buffers) => false,
-            (Exposure::Region(access), Purpose::Region { writable }) => {
+            (Exposure::Region(..), Purpose::Buffers) => false,
+            (Exposure::Region(access, _), Purpose::Region { writable }) => {
                 offset == page_size() && writable == access.contains(Access::WRITE)
             }
         };

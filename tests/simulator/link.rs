@@ -5,8 +5,8 @@ use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use doorbell_core::link::{Delivery, Direction, Exposure, Flow, Link, Offer, Owner, Path, PathInfo, Post};
-use doorbell_core::link::{Shortcut, Sink, Transfer, Window};
+use doorbell_core::link::{Call, Custody, Delivery, Direction, Exposure, Flow, Joined, Link, Offer, Owner};
+use doorbell_core::link::{Path, PathInfo, Post, Shortcut, Side, Sink, Transfer, Usage, Window};
 use doorbell_core::ticket::{TICKETS, Ticket};
 use doorbell_core::{Access, Address, Contact, Error};
 
@@ -84,7 +84,7 @@ unsafe impl Link for SimLink {
         (contact.links, contact.lid) = (Contact::DATAGRAM, (self.node as u16).into());
     }
 
-    fn dial(&mut self, address: &Address, owner: Owner) -> Result<Path, Error> {
+    fn dial(&mut self, address: &Address, owner: Owner, _: Call) -> Result<Path, Error> {
         let node = usize::from(address.contact().lid.get());
         if self.network.borrow().is_dead[node] {
             return Err(Error::Unreachable);
@@ -102,27 +102,31 @@ unsafe impl Link for SimLink {
         network.ends[end].owner = owner;
     }
 
-    fn offer(&mut self, _: &PathInfo, owner: Owner, offer: &mut Offer, opened: &mut dyn FnMut(Path) -> bool) {
+    fn offer(&mut self, _: &PathInfo, owner: Owner, _: Side<'_>, opened: &mut dyn FnMut(Path) -> bool) {
         let lanes = self.network.borrow().weather.paths;
         // The slower lane first, so that the engine has to sort them.
-        let mut ends: Vec<u32> = (0..lanes).rev().map(|lane| self.open(owner, Some(lane)) as u32).collect();
-        assert!(ends.iter().all(|&end| opened(Path(end))));
-        ends.reverse();
-        assert!(offer.add(OFFER_KIND, zerocopy::IntoBytes::as_bytes(&ends[..])));
+        assert!((0..lanes).rev().all(|lane| opened(Path(self.open(owner, Some(lane)) as u32))));
     }
 
-    fn join(&mut self, path: Path, theirs: &Offer) -> bool {
+    fn advertise(&self, path: Path, offer: &mut Offer) {
+        let (network, end) = self.network(path);
+        assert!(offer.add(OFFER_KIND + network.ends[end].lane.unwrap() as u8, &end.to_ne_bytes()));
+    }
+
+    fn join(&mut self, path: Path, theirs: &Offer) -> Joined {
         let (mut network, end) = self.network(path);
         let lane = network.ends[end].lane.expect("only data paths are joined");
-        let remote = u32::from_ne_bytes(theirs.find(OFFER_KIND).unwrap().as_chunks().0[lane]) as usize;
+        let Some(record) = theirs.records(OFFER_KIND + lane as u8).next() else { return Joined::No };
+        let remote = usize::from_ne_bytes(record.try_into().unwrap());
         network.ends[end].remote = Some(remote);
         let tickets = [end, remote].map(|end| network.ends[end].tickets.clone());
         drop(network);
-        self.ends.insert(end, tickets.into()).is_some()
+        self.ends.insert(end, tickets.into());
+        Joined::Yes
     }
 
     fn close(&mut self, path: Path) {
-        self.ring(path);
+        _ = self.ring(path);
         let (mut network, end) = self.network(path);
         network.ends[end].is_closed = true;
         network.wake_all();
@@ -140,12 +144,12 @@ unsafe impl Link for SimLink {
         let (network, end) = self.network(path);
         let (weather, lane) = (network.weather, network.ends[end].lane);
         PathInfo {
-            link: c"sim",
             delivery: lane.map_or(Delivery::Lossy, |_| weather.delivery),
-            max_frame: weather.max_frame,
             min_message: lane.unwrap_or(0) * weather.second_path_from,
             shortcut: if lane == Some(weather.paths - 1) { weather.shortcut } else { Shortcut::None },
             shortcut_from: weather.shortcut_from,
+            usage: lane.map_or(Usage::Setup, |_| Usage::Data),
+            ..PathInfo::plain(c"sim", weather.max_frame)
         }
     }
 
@@ -161,16 +165,17 @@ unsafe impl Link for SimLink {
         network.ends[end].batched.push(bytes);
         drop(network);
         if post != Post::Batched {
-            self.ring(path);
+            _ = self.ring(path);
         }
         true
     }
 
-    fn ring(&mut self, path: Path) {
+    fn ring(&mut self, path: Path) -> bool {
         let (mut network, end) = self.network(path);
         std::mem::take(&mut network.ends[end].batched)
             .into_iter()
             .for_each(|bytes| network.post_frame(end, bytes));
+        true
     }
 
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
@@ -195,7 +200,7 @@ unsafe impl Link for SimLink {
 
     fn expose(&mut self, path: Path, start: *mut u8, len: usize, why: Exposure) -> Option<Window> {
         let (mut network, end) = self.network(path);
-        let (Exposure::Message(access) | Exposure::Region(access)) = why;
+        let (Exposure::Message(access) | Exposure::Region(access, _)) = why;
         let (name, start) = (network.serial(), start.expose_provenance());
         let opening = Opening {
             end,
@@ -226,7 +231,7 @@ unsafe impl Link for SimLink {
         self.ends[&(path.0 as usize)][usize::from(direction == Direction::Outbound)].get(usize::from(index))
     }
 
-    unsafe fn transfer(&mut self, path: Path, transfer: Transfer) -> Result<(), Error> {
+    unsafe fn transfer(&mut self, path: Path, transfer: Transfer) -> Result<Custody, Error> {
         let (mut network, end) = self.network(path);
         if network.ends[end].in_flight >= network.weather.depth {
             return Err(Error::Busy);
@@ -235,6 +240,6 @@ unsafe impl Link for SimLink {
             return Err(Error::System);
         }
         network.post_transfer(end, transfer);
-        Ok(())
+        Ok(Custody::Device)
     }
 }

@@ -149,9 +149,26 @@ impl Network {
     /// Whether the other end has gone and all that it sent has been taken.
     pub(crate) fn is_down(&self, end: usize) -> bool {
         match self.ends[end].remote {
+            // A lossy path is closed when a data path takes over, which its other end does not see.
+            Some(_) if self.ends[end].lane.is_none() && self.is_joined(end) => false,
             Some(remote) => self.has_ended(remote) && self.ends[remote].in_flight == 0,
             None => self.ends[end].dialled.is_some_and(|node| self.is_dead[node]),
         }
+    }
+
+    /// Whether the peer has joined a data path of the connection that this end belongs to.
+    fn is_joined(&self, end: usize) -> bool {
+        let End { node, owner, .. } = self.ends[end];
+        let is_sibling = |other: &End| (other.node, other.owner) == (node, owner) && !other.is_closed;
+        let lanes = self
+            .ends
+            .iter()
+            .enumerate()
+            .skip(end)
+            .filter(|(_, lane)| lane.lane.is_some() && is_sibling(lane));
+        lanes
+            .into_iter()
+            .any(|(index, lane)| lane.remote.is_some_and(|remote| self.ends[remote].remote == Some(index)))
     }
 
     pub(crate) fn post_frame(&mut self, from: usize, mut bytes: Vec<u8>) {

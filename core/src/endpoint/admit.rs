@@ -7,7 +7,7 @@ use super::service::emit;
 use super::{Endpoint, Slot};
 use crate::connection::{Event, Message, State};
 use crate::handshake::Handshake;
-use crate::link::{Link, Owner, Path};
+use crate::link::{Delivery, Joined, Link, Owner, Path, Side};
 use crate::sequence::Seq;
 use crate::{Address, Counter, Error, Secret};
 
@@ -59,7 +59,7 @@ impl<L: Link> Endpoint<'_, L> {
             let mut rejection = Handshake::new(Message::Rej);
             (rejection.active_nonce, rejection.reason) = (request.active_nonce, reason.into());
             if emit(&mut self.link, path, rejection.as_bytes(), 0, &mut |_| {}).is_ok() {
-                self.link.ring(path);
+                _ = self.link.ring(path);
             }
         }
         self.link.close(path);
@@ -69,7 +69,7 @@ impl<L: Link> Endpoint<'_, L> {
         let (key, port) = (self.authenticate(request)?, request.port.get());
         let caller = Address::new(request.from.get(), Secret::default(), |_| {});
         let slot = if port == 0 {
-            self.slot_for_invitation(&caller, request)?
+            self.slot_for_invitation(&caller, path, request)?
         } else {
             self.slot_for_caller(&caller)?
         };
@@ -78,8 +78,9 @@ impl<L: Link> Endpoint<'_, L> {
         (setup.key, setup.port, setup.is_undecided) = (key, port, port != 0);
         (setup.active_nonce, setup.passive_nonce) = (request.active_nonce.get(), nonce);
         self.link.bind(path, Owner(slot.index()));
-        self.open_paths(slot, path);
-        let has_data_path = self.join_paths(slot, request);
+        self.open_paths(slot, path, Side::Passive(&request.offer));
+        self.engine.note_terms(slot, request);
+        let has_data_path = self.join_paths(slot) != Joined::No;
         if port == 0 {
             self.apply(slot, Event::Invited);
         } else {
@@ -93,7 +94,7 @@ impl<L: Link> Endpoint<'_, L> {
                 self.end(slot, Event::Reject, Error::Unreachable);
             }
             self.serve(slot);
-            self.end(slot, Event::Lost, Error::Unreachable);
+            self.lack_paths(slot);
         }
         Ok(())
     }
@@ -122,7 +123,13 @@ impl<L: Link> Endpoint<'_, L> {
         Ok(self.engine.new_slot(caller)?)
     }
 
-    fn slot_for_invitation(&mut self, caller: &Address, request: &Handshake) -> Result<Slot, Refusal> {
+    fn slot_for_invitation(
+        &mut self,
+        caller: &Address,
+        path: Path,
+        request: &Handshake,
+    ) -> Result<Slot, Refusal> {
+        let is_reliable = self.link.info(path).delivery != Delivery::Lossy;
         let engine = &mut self.engine;
         if caller.id() == engine.config.id {
             return Err(None);
@@ -133,6 +140,8 @@ impl<L: Link> Endpoint<'_, L> {
             State::Idle => {}
             // Two requests have crossed, and that of the higher id stands.
             State::ReqSent if caller.id() > engine.config.id => self.release_paths(slot),
+            // We were too busy to answer in time, and the peer has dialled again.
+            State::RepSent if setup.is_lossy && is_reliable => self.release_paths(slot),
             State::Closed
                 if !setup.has_paths && pair.busy == 0 && setup.active_nonce != request.active_nonce.get() =>
             {
@@ -147,7 +156,7 @@ impl<L: Link> Endpoint<'_, L> {
     /// A connection frame on one of a connection's paths.
     fn take_handshake(&mut self, slot: Slot, path: Path, frame: &Handshake) {
         let (setup, state) = (&self.engine.setups[slot], self.engine.pairs[slot].state);
-        let is_ours = path == setup.first_path && frame.active_nonce.get() == setup.active_nonce;
+        let is_ours = frame.active_nonce.get() == setup.active_nonce;
         let is_genuine = frame.has_our_version()
             && frame.from.get() == self.engine.directory[slot].address.id()
             && frame.is_signed_by(&setup.key);
@@ -161,17 +170,22 @@ impl<L: Link> Endpoint<'_, L> {
                 self.end(slot, Event::Received(Message::Rej), reason);
             }
             Some(Message::Rep) if is_genuine && state == State::ReqSent => {
-                self.engine.setups[slot].passive_nonce = frame.passive_nonce.get();
-                if self.join_paths(slot, frame) {
-                    self.apply(slot, Event::Received(Message::Rep));
-                } else {
-                    self.end(slot, Event::Lost, Error::Unreachable);
+                if !setup.is_trying {
+                    self.engine.setups[slot].passive_nonce = frame.passive_nonce.get();
+                    self.engine.note_terms(slot, frame);
+                    self.take_reply(slot);
                 }
             }
             Some(message)
                 if is_genuine
                     && (message == Message::Req || frame.passive_nonce.get() == setup.passive_nonce) =>
             {
+                if state == State::RepSent && matches!(message, Message::Rtu | Message::Dreq) {
+                    self.engine.setups[slot].their_offer = frame.offer;
+                    if self.join_paths(slot) == Joined::No {
+                        return self.lack_paths(slot);
+                    }
+                }
                 let is_goodbye = matches!(message, Message::Dreq | Message::Drep);
                 if self.apply(slot, Event::Received(message))
                     && is_goodbye

@@ -7,7 +7,7 @@ use super::op::{Flags, Phase};
 use super::parcel::{Keeping, Parcel};
 use super::{Engine, Slot};
 use crate::blocks::{INLINE, blocks_for};
-use crate::link::{Flow, Frame, Owner, Path, Sink, TransferId};
+use crate::link::{Flow, Frame, Owner, Part, Path, Sink, TransferId};
 use crate::matching::{Key, Stored, UNTAGGED};
 use crate::sequence::{Seq, SequenceRing};
 use crate::table::Id;
@@ -33,6 +33,20 @@ impl Sink for Engine<'_> {
                 Ok(flow) | Err(flow) => return flow,
             }
         }
+    }
+
+    fn place(&mut self, owner: Owner, part: &Part<'_>) -> Option<*mut u8> {
+        let slot = self.slot_in(owner.0);
+        self.place_part(slot, part).filter(|_| self.pairs[slot].queue_pair.carries_data())
+    }
+
+    fn part(&mut self, owner: Owner, path: Path, part: &Part<'_>, bytes: Frame<'_>) -> Flow {
+        let slot = self.slot_in(owner.0);
+        if self.pairs[slot].queue_pair == queue_pair::State::Error {
+            return Flow::Continue;
+        }
+        self.take_part(slot, part, bytes)
+            .unwrap_or_else(|Violation| self.give_notice(Notice::Violation { slot, path }))
     }
 
     fn down(&mut self, owner: Owner, path: Path, cause: Error) -> Flow {

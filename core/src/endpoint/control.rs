@@ -3,10 +3,12 @@
 //! One that names an operation which has ended is ignored: it may have crossed a cancellation or a
 //! refusal. One that names a live operation in the wrong state is a violation.
 
+use zerocopy::little_endian::U32;
+
 use super::arrive::{Checked, Violation, ensure};
-use super::op::{Kind, Marks, Op, Phase, Reply};
+use super::op::{Flags, Kind, Marks, Op, Phase, Reply};
 use super::{Engine, Slot};
-use crate::link::{Flow, Frame};
+use crate::link::{Flow, Frame, Part};
 use crate::matching::{Key, UNTAGGED};
 use crate::queue_pair::State::ReadyToReceive;
 use crate::sequence::Seq;
@@ -17,6 +19,19 @@ use crate::{Error, Match, Outcome};
 
 fn read<T: Control>(frame: &mut Frame<'_>) -> Checked<T> {
     frame.take().ok_or(Violation)
+}
+
+/// The header that the rest of a lent fragment would have by itself: a [`Data`], or none for a [`More`].
+fn rest_of(part: &Part<'_>) -> Checked<Option<Data>> {
+    let mut header = part.header;
+    match header.take::<U32>().map(U32::get) {
+        Some(More::HEAD) => Ok(None),
+        Some(Data::HEAD) => {
+            let data: Data = read(&mut header)?;
+            Ok(Some(Data { offset: data.offset.get().saturating_add(part.done as u64).into(), ..data }))
+        }
+        _ => Err(Violation),
+    }
 }
 
 impl Engine<'_> {
@@ -39,6 +54,38 @@ impl Engine<'_> {
             _ => return Err(Violation),
         }
         Ok(Flow::Continue)
+    }
+
+    /// The next bytes of a fragment that its sender lent, which take effect like a shorter fragment.
+    pub(super) fn take_part(&mut self, slot: Slot, part: &Part<'_>, bytes: Frame<'_>) -> Checked<Flow> {
+        let pair = &mut self.pairs[slot];
+        ensure(pair.queue_pair.carries_data())?;
+        pair.control_received = pair.control_received.wrapping_add((bytes.len() == part.left).into());
+        match rest_of(part)? {
+            None => self.take_more(slot, bytes),
+            Some(data) => self.take_data(slot, &data, bytes).map(|()| Flow::Continue),
+        }
+    }
+
+    /// Where all the rest of such a fragment goes, if that is one piece of a receive's buffer.
+    pub(super) fn place_part(&self, slot: Slot, part: &Part<'_>) -> Option<*mut u8> {
+        let (id, offset) = match rest_of(part).ok()? {
+            None => self.pairs[slot].assembly.receive.get().map(|id| (id, self.work[id].moved))?,
+            Some(data) => {
+                let id = self.op_for_token(slot, data.receive.get())?;
+                self.work[id].marks.contains(Marks::EXPECTS_DATA).then_some((id, data.offset.get()))?
+            }
+        };
+        let Op { start, capacity, flags, .. } = self.ops[id];
+        let fits = offset.checked_add(part.left as u64)? <= self.work[id].total.min(capacity as u64);
+        (fits && !flags.contains(Flags::INDIRECT)).then(|| start.wrapping_add(offset as usize))
+    }
+
+    fn unpack_unless_placed(&mut self, id: Id<Op>, offset: u64, bytes: Frame<'_>) {
+        let Op { start, flags, .. } = self.ops[id];
+        if flags.contains(Flags::INDIRECT) || bytes.start() != start.wrapping_add(offset as usize) {
+            self.unpack(id, offset, bytes);
+        }
     }
 
     fn take_credit(&mut self, slot: Slot, credit: &Credit) -> Checked {
@@ -112,7 +159,7 @@ impl Engine<'_> {
         if parcel.get().is_some() {
             self.store.append(&mut assembly.cursor, bytes);
         } else if let Some(id) = receive.get() {
-            self.unpack(id, self.work[id].moved, bytes);
+            self.unpack_unless_placed(id, self.work[id].moved, bytes);
             self.work[id].moved += bytes.len() as u64;
             self.check_received(id);
             if is_last {
@@ -131,7 +178,7 @@ impl Engine<'_> {
                 && offset <= work.total - len,
         )?;
         work.moved += len;
-        self.unpack(id, offset, bytes);
+        self.unpack_unless_placed(id, offset, bytes);
         self.check_received(id);
         Ok(())
     }

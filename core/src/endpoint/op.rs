@@ -14,7 +14,7 @@ use crate::sequence::Seq;
 use crate::table::{Id, Linked, Links};
 use crate::{Atomic, Buffer, Error, Match, Outcome, Peer};
 
-/// Where an operation is. The first six after `Free` are the lists of its connection.
+/// Where an operation is. The first seven after `Free` are the lists of its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
 #[repr(u8)]
 pub(super) enum Phase {
@@ -31,6 +31,8 @@ pub(super) enum Phase {
     Acking,
     /// Waits for its connection to be made, or to end.
     Watching,
+    /// It is over, but its last frame is still in a buffered path's batch.
+    Leaving,
     /// Waits for frames addressed to it, or a multi-receive buffer for its parts.
     Waiting,
     /// Waits for a message to match.
@@ -43,7 +45,7 @@ pub(super) enum Phase {
 }
 
 impl Phase {
-    pub(super) const LISTS: usize = 6;
+    pub(super) const LISTS: usize = 7;
 
     pub(super) fn list(self) -> Option<usize> {
         (self as usize).checked_sub(1).filter(|&list| list < Self::LISTS)
@@ -156,10 +158,10 @@ pub(super) enum Reply {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, FromZeros)]
-pub(super) struct Marks(u16);
+pub(super) struct Marks(u32);
 
 bitflags::bitflags! {
-    impl Marks: u16 {
+    impl Marks: u32 {
         /// A send completes when the peer's endpoint has the message.
         const UNTIL_DELIVERED = 1;
         /// A send completes when a receive has matched it.
@@ -192,6 +194,8 @@ bitflags::bitflags! {
         const FENCED = 1 << 14;
         /// A remote access that a fence must wait for.
         const IN_FLIGHT = 1 << 15;
+        /// A put whose buffer the device does not need.
+        const COPIED = 1 << 16;
     }
 }
 
@@ -202,6 +206,8 @@ pub(super) struct Work {
     pub(super) marks: Marks,
     pub(super) ticket: u8,
     pub(super) mark: Seq,
+    /// The batch that its last frame joined, on a buffered connection.
+    pub(super) batch: u32,
     /// The peer's operation.
     pub(super) token: u64,
     /// The bytes to move, and how many have been.
@@ -235,6 +241,7 @@ impl Engine<'_> {
     }
 
     /// A new operation towards a peer, in no list yet.
+    #[inline]
     pub(super) fn new_peer_op(&mut self, source: u32, tag: u64, buffer: Buffer) -> Result<Id<Op>, Error> {
         let id = self.new_op(Match { source, ..Match::tag(tag) }, buffer, Phase::Waiting)?;
         self.ops[id].length = buffer.len as u64;
@@ -326,16 +333,19 @@ impl Engine<'_> {
 
     /// Completes an operation that is not posted. Success leaves an earlier truncation standing.
     pub(super) fn complete(&mut self, id: Id<Op>, outcome: Outcome) {
-        let flags = self.ops[id].flags;
-        if flags.contains(Flags::WORKING) {
-            self.stop_work(id);
-        } else if self.ops[id].phase == Phase::Watching {
-            self.move_to(id, Phase::Done);
-        }
-        self.ops[id].phase = Phase::Done;
+        let Op { flags, phase, .. } = self.ops[id];
         if outcome != Outcome::OK {
             self.ops[id].outcome = outcome;
         }
+        if flags.contains(Flags::WORKING) {
+            self.stop_work(id);
+            if self.is_in_open_batch(id) {
+                return self.move_to(id, Phase::Leaving);
+            }
+        } else if phase.list().is_some() {
+            self.move_to(id, Phase::Done);
+        }
+        self.ops[id].phase = Phase::Done;
         if flags.contains(Flags::DETACHED) {
             self.free_op(id);
         } else if flags.contains(Flags::NOTIFY) {

@@ -56,6 +56,9 @@ pub(super) struct Pair {
     /// How many frames in a row, up to the tally `courteous_at`, carried no data.
     pub(super) courtesies: u32,
     pub(super) courteous_at: Tally,
+    /// On a buffered connection: counts the batches, and whether the open one has frames.
+    pub(super) batch: u32,
+    pub(super) has_backlog: bool,
     pub(super) review_due: bool,
     /// The send queue has run out of the last credit.
     pub(super) stalled: bool,
@@ -65,7 +68,7 @@ pub(super) struct Pair {
     pub(super) links: Links<Known>,
 }
 
-/// A connection's data paths, quickest first.
+/// A connection's data paths, quickest first. Until it is made, those that are on offer.
 #[derive(Clone, Copy, FromZeros)]
 pub(super) struct Routes {
     pub(super) paths: [Path; MAX_PATHS],
@@ -73,10 +76,14 @@ pub(super) struct Routes {
     pub(super) count: u8,
     /// A bit for each path that is down.
     pub(super) down: u8,
+    /// Some path has broken, and the connection's timer runs for what the others may still bring.
+    pub(super) is_broken: bool,
     /// The path that took the last fragment.
     pub(super) turn: u8,
     /// There is one path, and it keeps order.
     pub(super) ordered: bool,
+    pub(super) is_buffered: bool,
+    pub(super) lend_from: u32,
     pub(super) shortcut: Shortcut,
     pub(super) shortcut_path: Path,
     pub(super) shortcut_from: usize,
@@ -86,6 +93,12 @@ pub(super) struct Routes {
 impl Routes {
     pub(super) fn all(&self) -> &[Path] {
         &self.paths[..usize::from(self.count).min(MAX_PATHS)]
+    }
+
+    pub(super) fn add(&mut self, path: Path) -> bool {
+        let room = self.paths.get_mut(usize::from(self.count));
+        self.count += u8::from(room.is_some());
+        room.map(|room| *room = path).is_some()
     }
 
     /// The paths that a message of this length may use.
@@ -220,7 +233,8 @@ impl Pair {
     /// Whether it has anything to send, now or once the link has room or the peer gives credit.
     pub(super) fn has_output(&self) -> bool {
         let sending = [Phase::Queued, Phase::Replying, Phase::Streaming, Phase::Copying];
-        self.queue_pair.carries_data() && (self.review_due || self.acks.must_send_credit || self.acks.is_owed)
+        self.queue_pair.carries_data()
+            && (self.has_backlog || self.review_due || self.acks.must_send_credit || self.acks.is_owed)
             || self.state.transmits()
                 && (self.acks.must_ask
                     || !self.answers.is_empty()

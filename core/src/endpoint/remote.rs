@@ -73,7 +73,8 @@ impl Remote {
         self.length
     }
 
-    /// Whether accesses can complete while the owner makes no call.
+    /// Whether puts and gets of contiguous buffers can complete while the owner makes no call. Atomics can
+    /// too if the region is mapped, but not through a device.
     pub fn is_direct(&self) -> bool {
         self.window.get().is_some()
     }
@@ -318,7 +319,13 @@ impl<L: Link> Endpoint<'_, L> {
         let id = self.engine.new_peer_op(region.peer.bits(), region.key, buffer)?;
         let work =
             Work { window: region.window, atomic, ..self.engine.access_work(slot, kind, offset, buffer.len) };
-        Ok(self.enqueue(slot, id, work))
+        let (started, engine) = (self.enqueue(slot, id, work), &mut self.engine);
+        if engine.ops[id].phase == Phase::Device && engine.work[id].marks.contains(Marks::COPIED) {
+            // Only a fence or a flush need wait for the device.
+            engine.ops[id].flags |= Flags::DETACHED;
+            return Ok(Started::Done(engine.status(id)));
+        }
+        Ok(started)
     }
 
     /// Takes the next step for the access or flush at the head of the queue.
@@ -404,6 +411,7 @@ impl<L: Link> Endpoint<'_, L> {
         self.engine.pairs[slot].allowance.spend(0);
         if answered.is_empty() {
             self.engine.note_written(slot);
+            self.engine.join_batch(slot, id);
             self.engine.complete(id, Outcome::OK);
         } else {
             self.engine.note_in_flight(slot, id, answered);

@@ -10,7 +10,7 @@ use super::op::{Flags, Kind, Marks, Op, Phase, Reply, Work};
 use super::service::{Blocked, Step};
 use super::{Endpoint, Engine, Request, Slot};
 use crate::buffer::Way;
-use crate::link::{Direction, Exposure, Link, Shortcut, Transfer, TransferId, Window};
+use crate::link::{Custody, Direction, Exposure, Link, Shortcut, Transfer, TransferId, Window};
 use crate::matching::UNTAGGED;
 use crate::table::Id;
 use crate::ticket::TICKETS;
@@ -55,6 +55,7 @@ impl<L: Link> Endpoint<'_, L> {
                 let truncated = op.outcome == Error::Truncated.into();
                 let outcome = if truncated { Outcome::OK } else { op.outcome };
                 self.send_control(slot, &Finished { token: token.into(), value: 0.into(), outcome })?;
+                self.engine.join_batch(slot, id);
                 self.engine.work[id].marks.remove(Marks::CONFIRM);
                 self.engine.move_to(id, Phase::Waiting);
                 self.engine.check_received(id);
@@ -155,10 +156,11 @@ impl<L: Link> Endpoint<'_, L> {
             Transfer { id: TransferId(self.engine.request(id).bits()), access, window, local, len };
         // SAFETY: the buffer is lent until the operation completes, which only the link's report lets it do.
         match unsafe { self.link.transfer(self.engine.pairs[slot].routes.shortcut_path, transfer) } {
-            Ok(()) => self.engine.move_to(id, Phase::Device),
+            Ok(custody) => self.engine.work[id].marks.set(Marks::COPIED, custody == Custody::Owner),
             Err(Error::Busy) => return Err(Blocked),
             Err(_) => return Ok(false),
         }
+        self.engine.move_to(id, Phase::Device);
         Ok(true)
     }
 
@@ -169,8 +171,7 @@ impl<L: Link> Endpoint<'_, L> {
             (self.engine.pairs[slot].routes, Data { receive: token.into(), offset: moved.into() }.header());
         let paths = routes.for_length(total);
         let mut turns = (1..=paths.len()).map(|step| (usize::from(routes.turn) + step) % paths.len());
-        let turn =
-            turns.find(|&turn| self.send_fragment(paths[turn], &header, id, total).is_ok()).ok_or(Blocked)?;
+        let turn = turns.find(|&turn| self.send_or_lend(paths[turn], &header, id).is_ok()).ok_or(Blocked)?;
         self.engine.pairs[slot].routes.turn = turn as u8;
         self.engine.pairs[slot].note_control_sent();
         if self.engine.work[id].moved < total {
@@ -247,6 +248,10 @@ impl Engine<'_> {
         else {
             return;
         };
+        if result.is_err() && self.ops[id].flags.contains(Flags::DETACHED) {
+            let slot = self.slot_of(id);
+            self.pairs[slot].remote.failure = result.into();
+        }
         let work = &mut self.work[id];
         if work.kind == Kind::Receive && result.is_ok() {
             self.counters.add(Counter::BytesDirect, work.total);

@@ -153,10 +153,14 @@ impl<L: Link> Endpoint<'_, L> {
 
 impl Engine<'_> {
     #[inline(always)]
+    pub(super) fn status(&self, id: Id<Op>) -> Status {
+        let Op { pattern, length, outcome, .. } = self.ops[id];
+        Status { outcome, peer: Peer::of_source(pattern.source), tag: pattern.tag, length, data: None }
+    }
+
+    #[inline(always)]
     pub(super) fn take_done(&mut self, id: Id<Op>) -> Status {
-        let Op { pattern, length, flags, outcome, .. } = self.ops[id];
-        let mut status =
-            Status { outcome, peer: Peer::of_source(pattern.source), tag: pattern.tag, length, data: None };
+        let (mut status, flags) = (self.status(id), self.ops[id].flags);
         if flags.intersects(Flags::DATA | Flags::NOTIFY) {
             core::hint::cold_path();
             status.data = flags.contains(Flags::DATA).then(|| self.extras[id].data);

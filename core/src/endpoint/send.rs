@@ -89,11 +89,36 @@ impl<L: Link> Endpoint<'_, L> {
     #[inline(always)]
     pub unsafe fn send(&mut self, to: Peer, label: Label, buffer: Buffer) -> Result<Started, Error> {
         // SAFETY: the caller's promise.
+        unsafe { self.start_send::<false>(to, label, buffer) }
+    }
+
+    /// As [`Self::send`], for a caller that will not wait for it at once. While the link is busy, a short
+    /// message then stays a request until the next progress call, and travels with those that follow it.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    ///
+    /// # Errors
+    /// As for [`Self::send`].
+    #[inline(always)]
+    pub unsafe fn post_send(&mut self, to: Peer, label: Label, buffer: Buffer) -> Result<Started, Error> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_send::<true>(to, label, buffer) }
+    }
+
+    #[inline(always)]
+    unsafe fn start_send<const MAY_WAIT: bool>(
+        &mut self,
+        to: Peer,
+        label: Label,
+        buffer: Buffer,
+    ) -> Result<Started, Error> {
+        // SAFETY: the caller's promise.
         if unsafe { self.try_send_short(to, label, buffer) } {
             return Ok(Started::Done(()));
         }
         // SAFETY: as above. The copies let the originals stay in registers.
-        unsafe { self.send_any(to, &Label { ..label }, &Buffer { ..buffer }) }
+        unsafe { self.send_any(to, &Label { ..label }, &Buffer { ..buffer }, MAY_WAIT) }
     }
 
     /// The part of [`Self::send`] that is worth inlining: a few bytes that can go right now, with no call.
@@ -108,7 +133,13 @@ impl<L: Link> Endpoint<'_, L> {
     }
 
     #[inline(always)]
-    unsafe fn try_send_whole(&mut self, to: Peer, label: Label, buffer: Buffer, post: Post) -> bool {
+    pub(super) unsafe fn try_send_whole(
+        &mut self,
+        to: Peer,
+        label: Label,
+        buffer: Buffer,
+        post: Post,
+    ) -> bool {
         let (engine, Buffer { start, len, .. }) = (&mut self.engine, buffer);
         let Some(slot) = engine.pairs.check(to.index()) else { return false };
         let (pair, counters, blocks) = (&mut engine.pairs[slot], &engine.counters, blocks_for(len));
@@ -147,23 +178,29 @@ impl<L: Link> Endpoint<'_, L> {
     }
 
     #[inline(never)]
-    unsafe fn send_any(&mut self, to: Peer, label: &Label, buffer: &Buffer) -> Result<Started, Error> {
+    unsafe fn send_any(
+        &mut self,
+        to: Peer,
+        label: &Label,
+        buffer: &Buffer,
+        may_wait: bool,
+    ) -> Result<Started, Error> {
         // SAFETY: the promise of `send`'s caller.
         if unsafe { self.try_send_whole(to, *label, *buffer, Post::Now) } {
             return Ok(Started::Done(()));
         }
-        self.queue_send(to, label, buffer)
+        // SAFETY: as above.
+        match unsafe { self.try_batch(to, *label, *buffer, may_wait) } {
+            Some(started) => Ok(started),
+            None => self.queue_send(to, label, buffer),
+        }
     }
 
     #[inline(never)]
     fn queue_send(&mut self, to: Peer, label: &Label, buffer: &Buffer) -> Result<Started, Error> {
         let slot = self.open_for_sends(to)?;
         let engine = &mut self.engine;
-        let id =
-            engine.new_peer_op(to.bits() | if label.untagged { UNTAGGED } else { 0 }, label.tag, *buffer)?;
-        if let Some(data) = label.data {
-            engine.set_data(id, data);
-        }
+        let id = engine.new_send(to, label, *buffer)?;
         let marks = match label.until {
             Until::Sent => Marks::empty(),
             Until::Delivered => Marks::UNTIL_DELIVERED,
@@ -182,8 +219,7 @@ impl<L: Link> Endpoint<'_, L> {
     /// Sends the next frame of the message at the head of the queue.
     pub(super) fn advance_send(&mut self, slot: Slot, id: Id<Op>) -> Step {
         if self.engine.work[id].marks.contains(Marks::SENT) {
-            let (path, total) = (self.engine.pairs[slot].path, self.engine.work[id].total);
-            self.send_fragment(path, &More {}.header(), id, total)?;
+            self.send_or_lend(self.engine.pairs[slot].path, &More {}.header(), id)?;
             self.engine.pairs[slot].note_control_sent();
         } else {
             self.engine.require_credit(slot, 0)?;
@@ -236,9 +272,12 @@ impl<L: Link> Endpoint<'_, L> {
         let path = pair.routes.for_length(total).last().copied().unwrap_or(pair.path);
         let synchronous = marks.contains(Marks::UNTIL_MATCHED);
         let mut envelope = self.engine.envelope(id, Shape::MESSAGE, synchronous);
-        envelope.shape = envelope.shape.with(Shape::LONG, total > self.fragment_size(path) as u64);
+        // A payload that is lent follows its envelope, so that the receiver knows its place when it comes.
+        let is_lent = pair.routes.ordered && self.engine.is_lendable(id);
+        let first = if is_lent { 0 } else { total.min(self.fragment_size(path) as u64) };
+        envelope.shape = envelope.shape.with(Shape::LONG, first < total);
         envelope.shape = envelope.shape.with(Shape::CONFIRM, synchronous);
-        self.send_fragment(path, &envelope.header(pair.allowance.next), id, total)?;
+        self.send_fragment(path, &envelope.header(pair.allowance.next), id, first)?;
         self.engine.note_message_sent(slot, id, blocks, synchronous);
         Ok(())
     }
@@ -258,6 +297,16 @@ impl<L: Link> Endpoint<'_, L> {
 }
 
 impl Engine<'_> {
+    #[inline(always)]
+    pub(super) fn new_send(&mut self, to: Peer, label: &Label, buffer: Buffer) -> Result<Id<Op>, Error> {
+        let id =
+            self.new_peer_op(to.bits() | if label.untagged { UNTAGGED } else { 0 }, label.tag, buffer)?;
+        if let Some(data) = label.data {
+            self.set_data(id, data);
+        }
+        Ok(id)
+    }
+
     /// A send's envelope, with a token if it is to be `answered`.
     fn envelope(&self, id: Id<Op>, kind: Shape, answered: bool) -> Envelope {
         let op = &self.ops[id];

@@ -3,7 +3,7 @@
 //! Credit goes first, then replies and answers, and only then frames that need credit. So nothing that a
 //! peer waits for is ever stuck behind data that is held back.
 
-use super::op::{Kind, Op, Phase, Work};
+use super::op::{Flags, Kind, Op, Phase, Work};
 use super::{Endpoint, Engine, Slot, Started, Status};
 use crate::buffer::Way;
 use crate::credit::Circumstances;
@@ -18,6 +18,9 @@ const NOTICES: u32 = 64;
 /// Frames from each list in one turn of a connection. A turn copies one chunk between mapped buffers.
 const SHORT_FRAMES: u32 = 256;
 const FRAGMENTS: u32 = 32;
+
+/// The longest payload that is lent at once. Control frames wait behind it.
+const MAX_LOAN: u64 = 1 << 20;
 
 /// A step cannot be taken until the link or the peer has moved.
 pub(super) struct Blocked;
@@ -89,8 +92,9 @@ impl<L: Link> Endpoint<'_, L> {
             worked |= self.work_off(slot, Phase::Copying, 1, Self::copy_chunk);
             worked |= self.ask_for_ack(slot);
         }
-        if worked {
-            self.engine.pairs[slot].routes.all().iter().for_each(|&path| self.link.ring(path));
+        let pair = &self.engine.pairs[slot];
+        if (worked || pair.has_backlog) && pair.queue_pair.carries_data() {
+            worked |= self.ring(slot);
         }
         worked
     }
@@ -194,7 +198,26 @@ impl<L: Link> Endpoint<'_, L> {
         // SAFETY: `end` is within the buffer of this unfinished operation, and the link lends `len` bytes.
         let mut pack = |to| unsafe { self.engine.move_bytes(id, Way::Pack, offset as usize, to, len) };
         emit(&mut self.link, path, header.bytes(), len, &mut pack)?;
-        self.engine.work[id].moved += len as u64;
+        self.engine.note_fragment(id, len);
+        Ok(())
+    }
+
+    /// As [`Self::send_fragment`] up to a message's end, for the frames that a peer can take in parts.
+    pub(super) fn send_or_lend(&mut self, path: Path, header: &Header, id: Id<Op>) -> Step {
+        let Work { moved, total, .. } = self.engine.work[id];
+        if !self.engine.is_lendable(id) {
+            return self.send_fragment(path, header, id, total);
+        }
+        let (start, len) =
+            (self.engine.ops[id].start.wrapping_add(moved as usize), (total - moved).min(MAX_LOAN));
+        // SAFETY: the range is within the buffer, and the operation waits for its batch to leave. Only a
+        // connection that closes its paths completes it sooner.
+        if !unsafe {
+            self.link.lend(path, header.bytes(), core::ptr::slice_from_raw_parts(start, len as usize))
+        } {
+            return Err(Blocked);
+        }
+        self.engine.note_fragment(id, len as usize);
         Ok(())
     }
 }
@@ -222,6 +245,17 @@ pub(super) fn emit(
 }
 
 impl Engine<'_> {
+    pub(super) fn is_lendable(&self, id: Id<Op>) -> bool {
+        let lend_from = self.pairs[self.slot_of(id)].routes.lend_from;
+        let is_long = lend_from != u32::MAX && self.work[id].total >= lend_from.into();
+        is_long && !self.ops[id].flags.contains(Flags::INDIRECT)
+    }
+
+    fn note_fragment(&mut self, id: Id<Op>, len: usize) {
+        self.work[id].moved += len as u64;
+        self.join_batch(self.slot_of(id), id);
+    }
+
     /// Holds up the send queue unless there is credit for one numbered frame and `blocks`.
     pub(super) fn require_credit(&mut self, slot: Slot, blocks: usize) -> Step {
         let pair = &mut self.pairs[slot];

@@ -1,4 +1,4 @@
-//! Drives each connection's state machine: its paths, its frames and its timer.
+//! Drives each connection's state machine: its frames and its timer.
 
 use core::time::Duration;
 
@@ -8,13 +8,12 @@ use super::connect::UNTIL_ESTABLISHED;
 use super::directory::Listed;
 use super::op::Phase;
 use super::pair::Pair;
-use super::send::QUICK_HEADER;
-use super::service::{emit, payload_room};
+use super::service::emit;
 use super::{Endpoint, Engine, Slot};
 use crate::connection::{Event, Message, State};
 use crate::credit::{Account, Grant};
 use crate::handshake::{Handshake, PrivateData, Tally, keyed_hash};
-use crate::link::{Delivery, Link, MAX_PATHS, Offer, Owner, Path, Shortcut};
+use crate::link::{Call, Link, Offer, Owner, Path, Side};
 use crate::table::Linked;
 use crate::{Counter, Error, Outcome, Secret, queue_pair};
 
@@ -25,10 +24,16 @@ pub(super) struct Setup {
     pub(super) active_nonce: u64,
     pub(super) passive_nonce: u64,
     pub(super) port: u32,
-    /// The path of the connection frames. Unless it is lossy, it is a data path too.
+    /// The path that sets the connection up. It is open while `has_first`, or as one of the routes.
     pub(super) first_path: Path,
+    pub(super) has_first: bool,
     pub(super) has_paths: bool,
+    /// Connection frames may be lost. Once the connection is made, they take a data path and cannot.
     pub(super) is_lossy: bool,
+    /// REP has come, and the link is trying the paths that it offers.
+    pub(super) is_trying: bool,
+    /// An earlier attempt found the peer there.
+    pub(super) was_reached: bool,
     /// The frame to send next, as a [`Message`] or zero.
     owed: u8,
     /// Why the connection has ended.
@@ -45,7 +50,7 @@ pub(super) struct Setup {
     pub(super) their_tally: Tally,
     pub(super) our_data: PrivateData,
     pub(super) their_data: PrivateData,
-    offer: Offer,
+    pub(super) their_offer: Offer,
 }
 
 impl Setup {
@@ -83,8 +88,8 @@ impl<L: Link> Endpoint<'_, L> {
     }
 
     fn time_out(&mut self, slot: Slot) {
-        if self.engine.pairs[slot].routes.down != 0 {
-            self.lose(slot, Error::PeerLost);
+        if self.engine.pairs[slot].routes.is_broken {
+            self.give_up_paths(slot);
         } else if self.apply(slot, Event::Timeout) && self.engine.setups[slot].owed != 0 {
             self.engine.count(Counter::Retries, 1);
         }
@@ -105,6 +110,7 @@ impl<L: Link> Endpoint<'_, L> {
             match self.link.dial_self(Owner(slot.index())) {
                 Ok(path) => {
                     self.engine.adopt_first_path(slot, path, false);
+                    self.engine.open_accounts(slot);
                     self.apply(slot, Event::ConnectToSelf);
                 }
                 Err(cause) => self.end(slot, Event::Disconnect, cause),
@@ -128,7 +134,7 @@ impl<L: Link> Endpoint<'_, L> {
             setup.owed = step.send.map_or(0, |message| message as u8);
         }
         // A timer that runs for a broken path outlasts changes of state.
-        if step.next == State::Closed || before != step.next && pair.routes.down == 0 {
+        if step.next == State::Closed || before != step.next && !pair.routes.is_broken {
             setup.wait = 0;
         }
         if step.next.has_timer() && setup.wait == 0 {
@@ -161,23 +167,25 @@ impl<L: Link> Endpoint<'_, L> {
     /// Does what a connection's state calls for. Returns whether anything happened.
     #[cold]
     pub(super) fn tend(&mut self, slot: Slot) -> bool {
-        let moved = self.engine.due_event(slot).is_some_and(|event| self.apply(slot, event));
+        let moved = self.engine.setups[slot].is_trying && self.take_reply(slot)
+            || self.engine.due_event(slot).is_some_and(|event| self.apply(slot, event));
         let Some(message) = Message::from_code(self.engine.setups[slot].owed) else {
             return moved || self.is_acknowledged(slot) && self.apply(slot, Event::Settled);
         };
         if !self.engine.setups[slot].has_paths && !self.dial(slot) {
             return true;
         }
-        let (frame, path) = (self.engine.handshake(slot, message), self.engine.setups[slot].first_path);
+        let (frame, setup) = (self.handshake(slot, message), &self.engine.setups[slot]);
+        let path = if setup.was_established { self.engine.pairs[slot].path } else { setup.first_path };
         if emit(&mut self.link, path, frame.as_bytes(), 0, &mut |_| {}).is_err() {
             return moved;
         }
-        self.link.ring(path);
+        _ = self.link.ring(path);
         let (setup, pair) = (&mut self.engine.setups[slot], &mut self.engine.pairs[slot]);
         setup.owed = 0;
         pair.note_courtesy(false);
         // On a reliable path the frame will arrive, or the path will go down.
-        if !setup.is_lossy && pair.routes.down == 0 {
+        if !setup.is_lossy && !pair.routes.is_broken {
             setup.wait = 0;
             if pair.queue_pair == queue_pair::State::Error {
                 self.apply(slot, Event::Timeout);
@@ -189,99 +197,59 @@ impl<L: Link> Endpoint<'_, L> {
     /// Whether a closing endpoint can leave without DREP, which a peer that is computing would not send.
     fn is_acknowledged(&self, slot: Slot) -> bool {
         let pair = &self.engine.pairs[slot];
+        let needless = if pair.routes.ordered { pair.trailing_courtesies() } else { 0 };
+        let has_all = |&path| self.link.unread(path).is_some_and(|unread| unread <= needless);
         self.engine.closing
             && pair.state == State::DreqSent
-            && pair.routes.ordered
-            && self.link.unread(pair.path).is_some_and(|unread| unread <= pair.trailing_courtesies())
+            && !pair.has_backlog
+            && pair.routes.all().iter().all(has_all)
     }
 
     fn dial(&mut self, slot: Slot) -> bool {
-        let address = self.engine.directory[slot].address;
+        let (address, setup) = (self.engine.directory[slot].address, &self.engine.setups[slot]);
+        let call = match (setup.active_nonce, setup.port) {
+            (0, 0) => Call::First,
+            (0, _) => Call::ToListener,
+            _ => Call::Again,
+        };
         let dialled = match self.engine.predecessor(slot) {
             Some(_) => Err(Error::Busy),
-            None => self.link.dial(&address, Owner(slot.index())),
+            None => self.link.dial(&address, Owner(slot.index()), call),
         };
         match dialled {
             Ok(path) => {
                 let nonce = self.engine.nonce();
                 let setup = &mut self.engine.setups[slot];
                 (setup.key, setup.active_nonce, setup.passive_nonce) = (address.secret(), nonce, 0);
-                self.open_paths(slot, path);
+                self.open_paths(slot, path, Side::Active(address.contact()));
             }
             Err(Error::Busy) => self.engine.setups[slot].owed = 0,
-            Err(Error::Unreachable) if self.engine.setups[slot].active_nonce != 0 => {
-                self.end(slot, Event::Lost, Error::PeerLost)
-            }
-            Err(cause) => self.end(slot, Event::Lost, cause),
+            Err(cause) => self.lose(slot, cause),
         }
         self.engine.setups[slot].has_paths
     }
 
-    /// Takes `first` as the connection's first path, and has the link offer more.
-    pub(super) fn open_paths(&mut self, slot: Slot, first: Path) {
-        let info = self.link.info(first);
-        self.engine.adopt_first_path(slot, first, info.delivery == Delivery::Lossy);
-        let (routes, offer) = (&mut self.engine.pairs[slot].routes, &mut self.engine.setups[slot].offer);
-        *offer = Offer::new_zeroed();
-        self.link.offer(&info, Owner(slot.index()), offer, &mut |path| {
-            let room = routes.paths.get_mut(usize::from(routes.count));
-            routes.count += u8::from(room.is_some());
-            room.map(|room| *room = path).is_some()
-        });
-    }
-
-    /// Keeps those of the offered paths that the peer has too. Returns whether any can carry data.
-    pub(super) fn join_paths(&mut self, slot: Slot, theirs: &Handshake) -> bool {
-        let (routes, setup) = (&mut self.engine.pairs[slot].routes, &mut self.engine.setups[slot]);
-        (setup.their_first, setup.their_eager_limit) = (theirs.first.get(), theirs.eager_limit.get());
-        setup.their_data = theirs.private_data;
-        let offered = *routes;
-        routes.count = 0;
-        for &path in offered.all() {
-            if path == setup.first_path || self.link.join(path, &theirs.offer) {
-                routes.paths[usize::from(routes.count) % MAX_PATHS] = path;
-                routes.count += 1;
-            } else {
-                self.link.close(path);
-            }
-        }
-        self.engine.open_accounts(slot);
-        self.engine.pairs[slot].routes.count != 0
+    fn handshake(&self, slot: Slot, message: Message) -> Handshake {
+        let engine = &self.engine;
+        let (pair, setup, mut frame) = (&engine.pairs[slot], &engine.setups[slot], Handshake::new(message));
+        (frame.active_nonce, frame.passive_nonce) = (setup.active_nonce.into(), setup.passive_nonce.into());
+        (frame.from, frame.port, frame.reason) =
+            (engine.config.id.into(), setup.port.into(), engine.cause(slot).into());
+        (frame.first, frame.eager_limit) =
+            (engine.config.first_number.into(), engine.config.eager_limit.into());
+        (frame.sent, frame.received, frame.private_data) =
+            (pair.sent(), pair.taken().number().into(), setup.our_data);
+        pair.routes.all().iter().for_each(|&path| self.link.advertise(path, &mut frame.offer));
+        frame.sign(&setup.key);
+        frame
     }
 
     /// Settles how the paths are used, and grants the first credit.
     fn establish(&mut self, slot: Slot) {
+        self.settle_paths(slot);
         let engine = &mut self.engine;
         let (pair, setup) = (&mut engine.pairs[slot], &mut engine.setups[slot]);
-        let routes = &mut pair.routes;
-        let count = routes.all().len();
-        for sorted in 0..count {
-            let quickest =
-                (sorted..count).min_by_key(|&index| self.link.info(routes.paths[index]).min_message);
-            routes.paths.swap(sorted, quickest.unwrap_or(sorted));
-        }
-        let first = self.link.info(routes.paths[0]);
-        routes.ordered = count == 1 && first.delivery == Delivery::Ordered;
-        (routes.shortcut, routes.shortcut_from) = (Shortcut::None, usize::MAX);
-        let mut eager_limit = setup.their_eager_limit.min(engine.config.eager_limit) as usize;
-        let mut quick = first.max_frame.saturating_sub(QUICK_HEADER);
-        for index in (0..count).rev() {
-            let (path, info) = (routes.paths[index], self.link.info(routes.paths[index]));
-            routes.min_message[index] = u32::try_from(info.min_message).unwrap_or(u32::MAX);
-            if index != 0 {
-                quick = quick.min(info.min_message.saturating_sub(1));
-            }
-            if !routes.ordered {
-                eager_limit = eager_limit.min(payload_room(info.max_frame));
-            }
-            if info.shortcut == Shortcut::Device || info.shortcut == Shortcut::Mapped && index == 0 {
-                (routes.shortcut, routes.shortcut_path, routes.shortcut_from) =
-                    (info.shortcut, path, info.shortcut_from);
-            }
-        }
-        routes.eager_limit = eager_limit as u32;
-        pair.quick = quick.min(eager_limit).min(routes.shortcut_from.saturating_sub(1)) as u32;
-        (pair.path, pair.review_due, setup.was_established) = (routes.paths[0], true, true);
+        (pair.review_due, pair.batch, setup.was_established) = (true, 1, true);
         engine.budget.open();
         engine.count(Counter::Connections, 1);
 
@@ -302,15 +270,8 @@ impl Engine<'_> {
         foremost.filter(|&foremost| foremost != slot && self.setups[slot].port == 0)
     }
 
-    fn adopt_first_path(&mut self, slot: Slot, path: Path, is_lossy: bool) {
-        let (routes, setup) = (&mut self.pairs[slot].routes, &mut self.setups[slot]);
-        (setup.first_path, setup.has_paths, setup.is_lossy) = (path, true, is_lossy);
-        (routes.paths[0], routes.count, routes.down) = (path, u8::from(!is_lossy), 0);
-        self.open_accounts(slot);
-    }
-
     /// Starts all counts where each side has said that it will.
-    fn open_accounts(&mut self, slot: Slot) {
+    pub(super) fn open_accounts(&mut self, slot: Slot) {
         let (ours, theirs, pair) =
             (self.config.first_number, self.setups[slot].their_first, &mut self.pairs[slot]);
         (pair.allowance, pair.grant) = (Account::new(ours), Grant::new(theirs));
@@ -326,19 +287,6 @@ impl Engine<'_> {
         keyed_hash(&self.config.secret, &self.nonces.to_le_bytes()) as u64
     }
 
-    fn handshake(&self, slot: Slot, message: Message) -> Handshake {
-        let (pair, setup, mut frame) = (&self.pairs[slot], &self.setups[slot], Handshake::new(message));
-        (frame.active_nonce, frame.passive_nonce) = (setup.active_nonce.into(), setup.passive_nonce.into());
-        (frame.from, frame.port, frame.reason) =
-            (self.config.id.into(), setup.port.into(), self.cause(slot).into());
-        (frame.first, frame.eager_limit) = (self.config.first_number.into(), self.config.eager_limit.into());
-        frame.sent = pair.sent();
-        (frame.received, frame.private_data, frame.offer) =
-            (pair.taken().number().into(), setup.our_data, setup.offer);
-        frame.sign(&setup.key);
-        frame
-    }
-
     /// The event that a connection's own progress has made due.
     fn due_event(&self, slot: Slot) -> Option<Event> {
         let pair = &self.pairs[slot];
@@ -350,6 +298,8 @@ impl Engine<'_> {
             State::RepSent if is_unasked_for && is_idle => Some(Event::Disconnect),
             State::Established if pair.leaving => Some(Event::Disconnect),
             State::Draining if is_idle => Some(Event::Drained),
+            // The link may still be reading a buffer that was lent to it.
+            _ if pair.has_backlog => None,
             State::DreqReceived | State::DrepReceived if pair.received() == self.setups[slot].their_tally => {
                 Some(Event::Settled)
             }
@@ -362,6 +312,7 @@ impl Engine<'_> {
         let (pair, setup) = (&self.pairs[slot], &self.setups[slot]);
         setup.owed != 0
             || setup.wait != 0
+            || setup.is_trying
             || pair.state.is_parting()
             || pair.leaving && self.due_event(slot).is_some()
     }

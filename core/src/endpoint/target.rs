@@ -122,7 +122,7 @@ impl<L: Link> Endpoint<'_, L> {
                     routes.shortcut_path,
                     region.base,
                     region.len,
-                    Exposure::Region(region.access),
+                    Exposure::Region(region.access, region.key),
                 )
             });
             let window = window.flatten().unwrap_or(Window::NONE);

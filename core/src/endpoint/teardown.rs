@@ -8,7 +8,7 @@ use super::parcel::{Keeping, Parcel};
 use super::rendezvous::Chunks;
 use super::{Endpoint, Engine, Slot};
 use crate::connection::{Event, State};
-use crate::link::{Direction, Link, Path};
+use crate::link::{Direction, Link};
 use crate::table::Id;
 use crate::wire::Shape;
 use crate::{Counter, Error, Outcome, queue_pair};
@@ -71,40 +71,29 @@ impl<L: Link> Endpoint<'_, L> {
         self.apply(slot, event);
     }
 
-    /// Ends a connection whose peer is gone or faulty. During set-up that may only be a request that
-    /// crossed ours or met a full backlog, so the address is dialled again: that fails if nobody is there.
+    /// Ends a connection for a cause that a link or a faulty peer has given. During set-up that may only be
+    /// a request that crossed ours, met a full backlog or took a dead way, so the address is dialled again:
+    /// that fails if nobody is there.
     pub(super) fn lose(&mut self, slot: Slot, cause: Error) {
-        let (state, known) = (self.engine.pairs[slot].state, &self.engine.directory[slot]);
-        if known.has_address
-            && (state == State::RepSent || state == State::ReqSent && cause != Error::Protocol)
+        let (state, setup) = (self.engine.pairs[slot].state, &mut self.engine.setups[slot]);
+        let has_hung_up = matches!(cause, Error::PeerLost | Error::Disconnected);
+        let is_passing = has_hung_up || cause == Error::TimedOut;
+        setup.was_reached |= has_hung_up;
+        if self.engine.directory[slot].has_address
+            && (state == State::RepSent || state == State::ReqSent && is_passing)
         {
             self.release_paths(slot);
             self.engine.setups[slot].start_timer(self.engine.config.first_retry);
             self.apply(slot, Event::Interrupted);
-        } else {
-            // A peer that hangs up in the middle of a goodbye has merely not waited for the last word.
-            let parted = state.is_parting() && cause != Error::Protocol && self.engine.has_parted(slot);
-            self.end(slot, Event::Lost, if parted { Error::Disconnected } else { cause });
+            return;
         }
-    }
-
-    pub(super) fn path_down(&mut self, slot: Slot, path: Path, cause: Error) {
-        let pair = &mut self.engine.pairs[slot];
-        let routes = &mut pair.routes;
-        let index = routes.all().iter().position(|&known| known == path);
-        let is_first_down = routes.down == 0;
-        routes.down |= index.map_or(1 << 7, |index| 1 << index);
-        let all_down = routes.down.trailing_ones() >= routes.count.into();
-        if pair.state == State::Closed {
-            return self.release_paths(slot);
-        }
-        if all_down || !pair.queue_pair.carries_data() {
-            self.lose(slot, cause);
-        } else if is_first_down {
-            // The other paths may still bring what the peer sent before it went.
-            self.engine.setups[slot].start_timer(self.engine.config.max_retry);
-            self.engine.schedule(slot);
-        }
+        let cause = match state {
+            // A peer that hangs up after its goodbye has merely not waited for the last word.
+            State::DreqReceived | State::DrepReceived if is_passing => Error::Disconnected,
+            _ if is_passing || cause == Error::Unreachable && setup.was_reached => Error::PeerLost,
+            _ => cause,
+        };
+        self.end(slot, Event::Lost, cause);
     }
 
     /// Completes the operations of a connection whose queue pair has just failed.
@@ -116,6 +105,7 @@ impl<L: Link> Endpoint<'_, L> {
         if cause != Error::Disconnected && cause != Error::Rejected {
             self.engine.count(Counter::PeersLost, 1);
         }
+        self.engine.end_batch(slot, cause.into());
         while let Some(id) = self.engine.pairs[slot].first_in(Phase::Watching) {
             let in_vain =
                 cause != Error::Disconnected || self.engine.ops[id].pattern.tag == UNTIL_ESTABLISHED;
@@ -152,43 +142,12 @@ impl<L: Link> Endpoint<'_, L> {
         let ticket = helped.then(|| self.link.ticket(routes.shortcut_path, Direction::Inbound, work.ticket));
         ticket.flatten().is_some_and(|ticket| ticket.revoke() < Chunks::of(work.total).count())
     }
-
-    /// Closes a connection's paths, unless the peer may still be writing through the first of them.
-    pub(super) fn release_paths(&mut self, slot: Slot) {
-        let engine = &mut self.engine;
-        if !engine.setups[slot].has_paths {
-            return;
-        }
-        if engine.pairs[slot].state == State::Closed && engine.pairs[slot].busy != 0 {
-            for id in engine.ops.touched() {
-                if engine.ops[id].phase != Phase::Lent || engine.slot_of(id) != slot {
-                } else if engine.pairs[slot].routes.down & 1 == 0 {
-                    return self.link.shut(engine.pairs[slot].path);
-                } else {
-                    engine.complete(id, engine.cause(slot).into());
-                }
-            }
-        }
-        let (routes, setup) = (&mut engine.pairs[slot].routes, &mut engine.setups[slot]);
-        routes
-            .all()
-            .iter()
-            .chain(setup.is_lossy.then_some(&setup.first_path))
-            .for_each(|&path| self.link.close(path));
-        (routes.count, routes.down, setup.has_paths) = (0, 0, false);
-        engine.schedule(slot);
-    }
 }
 
 impl Engine<'_> {
     /// Why a connection takes no more work.
     pub(super) fn cause(&self, slot: Slot) -> Error {
         self.setups[slot].cause.result().err().unwrap_or(Error::Disconnected)
-    }
-
-    /// Whether the peer has said goodbye, or may have in a frame that was lost.
-    fn has_parted(&self, slot: Slot) -> bool {
-        self.pairs[slot].state != State::DreqSent || self.setups[slot].is_lossy
     }
 
     /// Whole messages stay for their receives. Whatever needs the peer goes.

@@ -1,7 +1,7 @@
 //! Two links as one, with static dispatch.
 
-use super::{Direction, Exposure, Flow, Frame, Link, Offer, Owner, Path, PathInfo, Post, Sink};
-use super::{Transfer, TransferId, Window};
+use super::{Call, Custody, Direction, Exposure, Flow, Frame, Joined, Link, Offer, Owner, Part, Path};
+use super::{PathInfo, Post, Side, Sink, Transfer, TransferId, Window};
 use crate::ticket::Ticket;
 use crate::{Access, Address, Contact, Error};
 
@@ -62,6 +62,15 @@ impl<S: Sink, const SIDE: u32> Sink for Labelling<'_, S, SIDE> {
         self.flow
     }
 
+    fn place(&mut self, owner: Owner, part: &Part<'_>) -> Option<*mut u8> {
+        self.sink.place(owner, part)
+    }
+
+    fn part(&mut self, owner: Owner, path: Path, part: &Part<'_>, bytes: Frame<'_>) -> Flow {
+        self.flow = self.sink.part(owner, label(path, SIDE), part, bytes);
+        self.flow
+    }
+
     fn down(&mut self, owner: Owner, path: Path, cause: Error) -> Flow {
         self.flow = self.sink.down(owner, label(path, SIDE), cause);
         self.flow
@@ -79,8 +88,8 @@ unsafe impl<A: Link, B: Link> Link for Both<A, B> {
         self.second.describe(contact);
     }
 
-    fn dial(&mut self, address: &Address, owner: Owner) -> Result<Path, Error> {
-        either(self.first.dial(address, owner), || self.second.dial(address, owner))
+    fn dial(&mut self, address: &Address, owner: Owner, call: Call) -> Result<Path, Error> {
+        either(self.first.dial(address, owner, call), || self.second.dial(address, owner, call))
     }
 
     fn dial_self(&mut self, owner: Owner) -> Result<Path, Error> {
@@ -95,15 +104,23 @@ unsafe impl<A: Link, B: Link> Link for Both<A, B> {
         &mut self,
         first: &PathInfo,
         owner: Owner,
-        offer: &mut Offer,
+        side: Side<'_>,
         opened: &mut dyn FnMut(Path) -> bool,
     ) {
-        self.first.offer(first, owner, offer, &mut |path| opened(label(path, 0)));
-        self.second.offer(first, owner, offer, &mut |path| opened(label(path, 1)));
+        self.first.offer(first, owner, side, &mut |path| opened(label(path, 0)));
+        self.second.offer(first, owner, side, &mut |path| opened(label(path, 1)));
     }
 
-    fn join(&mut self, path: Path, theirs: &Offer) -> bool {
+    fn advertise(&self, path: Path, offer: &mut Offer) {
+        route!(self.advertise(path, offer));
+    }
+
+    fn join(&mut self, path: Path, theirs: &Offer) -> Joined {
         route!(self.join(path, theirs))
+    }
+
+    fn establish(&mut self, path: Path) {
+        route!(self.establish(path));
     }
 
     fn close(&mut self, path: Path) {
@@ -127,8 +144,19 @@ unsafe impl<A: Link, B: Link> Link for Both<A, B> {
         route!(self.send(path, len, post, fill))
     }
 
-    fn ring(&mut self, path: Path) {
-        route!(self.ring(path));
+    unsafe fn lend(&mut self, path: Path, header: &[u8], payload: *const [u8]) -> bool {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { route!(self.lend(path, header, payload)) }
+    }
+
+    #[inline(always)]
+    fn is_busy(&self, path: Path) -> bool {
+        route!(self.is_busy(path))
+    }
+
+    #[inline(always)]
+    fn ring(&mut self, path: Path) -> bool {
+        route!(self.ring(path))
     }
 
     fn unread(&self, path: Path) -> Option<u32> {
@@ -166,7 +194,7 @@ unsafe impl<A: Link, B: Link> Link for Both<A, B> {
         route!(self.ticket(path, direction, index))
     }
 
-    unsafe fn transfer(&mut self, path: Path, transfer: Transfer) -> Result<(), Error> {
+    unsafe fn transfer(&mut self, path: Path, transfer: Transfer) -> Result<Custody, Error> {
         // SAFETY: the caller's promise is passed on.
         unsafe { route!(self.transfer(path, transfer)) }
     }

@@ -76,6 +76,17 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// How far a [lent](super::Link::lend) frame has arrived.
+#[derive(Clone, Copy, Debug)]
+pub struct Part<'a> {
+    /// Its header.
+    pub header: Frame<'a>,
+    /// The bytes of its payload that have been delivered.
+    pub done: usize,
+    /// Those that have not.
+    pub left: usize,
+}
+
 impl<'a> From<&'a [u8]> for Frame<'a> {
     fn from(bytes: &'a [u8]) -> Self {
         Self { start: bytes.as_ptr(), len: bytes.len(), loan: PhantomData }

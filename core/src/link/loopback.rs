@@ -1,6 +1,6 @@
 //! The link from an endpoint to itself.
 
-use super::{Delivery, Link, MIN_FRAME, Owner, Path, PathInfo, Post, Shortcut, Sink};
+use super::{Call, Link, MIN_FRAME, Owner, Path, PathInfo, Post, Sink};
 use crate::{Address, Contact, Error};
 
 const LENGTH: usize = size_of::<u32>();
@@ -49,7 +49,7 @@ impl<'m> Loopback<'m> {
 unsafe impl Link for Loopback<'_> {
     fn describe(&self, _: &mut Contact) {}
 
-    fn dial(&mut self, _: &Address, _: Owner) -> Result<Path, Error> {
+    fn dial(&mut self, _: &Address, _: Owner, _: Call) -> Result<Path, Error> {
         Err(Error::Unreachable)
     }
 
@@ -65,14 +65,7 @@ unsafe impl Link for Loopback<'_> {
     }
 
     fn info(&self, _: Path) -> PathInfo {
-        PathInfo {
-            link: c"self",
-            delivery: Delivery::Ordered,
-            max_frame: (self.buffer.len() / 4).clamp(MIN_FRAME, 1 << 20),
-            min_message: 0,
-            shortcut: Shortcut::None,
-            shortcut_from: usize::MAX,
-        }
+        PathInfo::plain(c"self", (self.buffer.len() / 4).clamp(MIN_FRAME, 1 << 20))
     }
 
     #[inline(always)]

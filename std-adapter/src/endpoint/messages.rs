@@ -43,6 +43,9 @@ impl Endpoint {
 
     /// Starts a send. It never waits, and never fails: [`Self::wait`] reports any error.
     ///
+    /// Across hosts, short messages that follow each other closely travel together. All but the first then
+    /// leave with the next call that makes progress, such as the wait.
+    ///
     /// ```
     /// # let mut endpoint = doorbell::Endpoint::new()?;
     /// # let peer = endpoint.add_peer(&endpoint.address())?;
@@ -68,7 +71,7 @@ impl Endpoint {
                 self.start(
                     // SAFETY: the request keeps the buffer until the send is over.
                     #[inline(always)]
-                    |driver| unsafe { driver.engine().send(to, label, B::source(buffer)) },
+                    |driver| unsafe { driver.engine().post_send(to, label, B::source(buffer)) },
                     Ending::success,
                 )
             },

@@ -2,7 +2,7 @@
 
 use core::hint::black_box;
 
-use doorbell_core::link::{Delivery, Flow, Link, MIN_FRAME, Owner, Path, PathInfo, Post, Shortcut, Sink};
+use doorbell_core::link::{Call, Flow, Link, MIN_FRAME, Owner, Path, PathInfo, Post, Sink};
 use doorbell_core::{Address, Contact, Error};
 
 struct End<'m> {
@@ -29,7 +29,7 @@ impl<'m> Wire<'m> {
 unsafe impl Link for Wire<'_> {
     fn describe(&self, _: &mut Contact) {}
 
-    fn dial(&mut self, _: &Address, owner: Owner) -> Result<Path, Error> {
+    fn dial(&mut self, _: &Address, owner: Owner, _: Call) -> Result<Path, Error> {
         if self.0.iter().any(|end| end.is_open) {
             return Err(Error::Busy);
         }
@@ -49,15 +49,7 @@ unsafe impl Link for Wire<'_> {
 
     /// Hidden from the compiler, which would otherwise leave out the code for other kinds of path.
     fn info(&self, _: Path) -> PathInfo {
-        let (delivery, shortcut) = (Delivery::Ordered, Shortcut::None);
-        black_box(PathInfo {
-            link: c"wire",
-            delivery,
-            max_frame: MIN_FRAME,
-            min_message: 0,
-            shortcut,
-            shortcut_from: usize::MAX,
-        })
+        black_box(PathInfo::plain(c"wire", MIN_FRAME))
     }
 
     fn send(&mut self, path: Path, len: usize, _: Post, fill: impl FnOnce(*mut u8)) -> bool {
