@@ -8,6 +8,7 @@ mod memory;
 mod poll;
 pub mod process;
 mod socket;
+pub mod verbs;
 
 pub use fork::{ForkLocal, Unavailable};
 pub use memory::{Mapping, MemoryFile, page_size, total_memory};
