@@ -125,7 +125,7 @@ pub struct Event {
     pub token: u64,
     /// For a request, the new connection, with its listener's token. Dropping it rejects the request.
     pub id: Option<Id>,
-    /// For a request or a response, the peer's terms. The two depths come swapped, as this side should use them.
+    /// For a request or a response, the peer's terms. The two depths come swapped, for use on this side.
     pub peer: Param,
 }
 
@@ -157,8 +157,8 @@ impl Channel {
         if unsafe { (self.cm.rdma_get_cm_event)(self.raw.get(), &mut raw) } != 0 {
             return None;
         }
-        // SAFETY: the event and its id live until the acknowledgement, which comes last. A request's id is new,
-        // so it has no other owner.
+        // SAFETY: the event and its id live until the acknowledgement, which comes last. A request's id
+        // is new, so it has no other owner.
         unsafe {
             let RawCmEvent { id, event, status, param, .. } = raw.read();
             let kind = EventKind::new(event);
@@ -234,7 +234,7 @@ impl Id {
             .store(ptr::without_provenance_mut(token as usize), Ordering::Relaxed);
     }
 
-    /// Sets the traffic class or service level of the route that is resolved next, or of a listener's children.
+    /// Sets the traffic class or service level of the next route, or of a listener's children.
     ///
     /// # Errors
     /// If the kernel refuses.

@@ -45,15 +45,15 @@ pub struct Mr {
 }
 
 impl Mr {
-    /// Registers `len` bytes with the `IBV_ACCESS_` rights in `access`. Peers name them by their addresses here.
+    /// Registers `len` bytes with the `IBV_ACCESS_` rights in `access`. Peers use our addresses for them.
     ///
     /// # Safety
     /// Until the region is dropped, the bytes must be fit to be read or written at any time, as far as the
     /// remote rights in `access` allow.
     ///
     /// # Errors
-    /// `ENOMEM` beyond the [limit on locked memory](super::locked_memory_limit), and `EFAULT` if the pages are
-    /// not mapped with such rights.
+    /// `ENOMEM` beyond the [limit on locked memory](super::locked_memory_limit), and `EFAULT` if the pages
+    /// are not mapped with such rights.
     pub unsafe fn new(pd: &Arc<Pd>, start: *mut u8, len: usize, access: u32) -> io::Result<Self> {
         // SAFETY: the domain is alive, and the caller answers for the bytes.
         let raw =

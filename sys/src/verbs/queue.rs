@@ -143,8 +143,8 @@ impl Srq {
     /// Posts a chain of requests.
     ///
     /// # Safety
-    /// The chain and its lists must be valid for the call. Each buffer is the device's until its completion is
-    /// polled or the queue is gone.
+    /// The chain and its lists must be valid for the call. Each buffer is the device's until its completion
+    /// is polled or the queue is gone.
     ///
     /// # Errors
     /// If a request is malformed or finds no room. Those before it are posted.
@@ -260,7 +260,7 @@ impl Qp {
     /// Sets the attributes that the `IBV_QP_` bits of `mask` name.
     ///
     /// # Errors
-    /// `EINVAL` if the mask or a value does not suit the change of state. On Ethernet also if there is no route.
+    /// `EINVAL` if the mask or a value does not suit the change of state. Others if Ethernet has no route.
     pub fn modify(&self, attributes: &QpAttr, mask: u32) -> io::Result<()> {
         // The C signature leaves the provider free to write.
         let mut attributes = *attributes;
