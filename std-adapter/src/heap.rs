@@ -165,7 +165,7 @@ impl Heap {
             self.version.fetch_add(1, Ordering::Release);
         }
         // SAFETY: the range was the dropped buffer's. Only a sealed region refuses, and is not used again.
-        _ = unsafe { segment.mapping.discard(address - base, pages) };
+        _ = unsafe { segment.file.discard(address - base, pages) };
     }
 }
 

@@ -199,6 +199,19 @@ impl MemoryFile {
         })?)
     }
 
+    /// Gives a range back to the kernel. It reads as zeros afterwards. Unlike [`Mapping::discard`], this works
+    /// on locked memory, and emulators do not ignore it.
+    ///
+    /// # Safety
+    /// Nobody needs what is in the range.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub unsafe fn discard(&self, offset: usize, len: usize) -> io::Result<()> {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        Ok(rustix::io::retry_on_intr(|| rustix::fs::fallocate(&self.file, flags, offset as u64, len as u64))?)
+    }
+
     /// Maps all of it, shared.
     ///
     /// # Errors
@@ -226,6 +239,20 @@ mod tests {
     fn a_file_that_could_shrink_is_refused() {
         let file = rustix::fs::memfd_create(c"test", MemfdFlags::ALLOW_SEALING).unwrap();
         assert_eq!(MemoryFile::adopt(file).unwrap_err().kind(), io::ErrorKind::InvalidData);
+    }
+
+    #[test]
+    fn a_file_discards_memory_that_is_locked() {
+        let file = MemoryFile::new(c"test", page_size()).unwrap();
+        let mapping = file.map(true).unwrap();
+        // SAFETY: the page is mapped, and is this test's alone.
+        unsafe {
+            mapping.start().write(1);
+            rustix::mm::mlock(mapping.start().as_ptr().cast(), page_size()).unwrap();
+            assert!(mapping.discard(0, page_size()).is_err());
+            file.discard(0, page_size()).unwrap();
+            assert_eq!(mapping.start().read(), 0);
+        }
     }
 
     #[test]
