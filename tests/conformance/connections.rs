@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use doorbell::{Address, Admission, ConnectionState, Counter, ErrorKind, Label, Match, Queue};
 
-use crate::job::{job, memory, open_descriptors};
+use crate::job::{MEMORY_FIGURES, is_emulated, job, memory, open_descriptors};
 use crate::{failure, pattern};
 
 #[test]
@@ -198,7 +198,7 @@ fn fill_own_rings(word: u32) {
 #[test]
 fn a_server_returns_to_its_baseline_after_many_clients() {
     let clients = if cfg!(feature = "full") { 5000 } else { 600 };
-    job(2).set("MAX_PEERS", "100").run(|rank| {
+    job(2).set("MAX_PEERS", "100").partly_needs_real_cpu(MEMORY_FIGURES).run(|rank| {
         let mut baseline = None;
         for client in 0..clients {
             if rank.number == 1 {
@@ -213,7 +213,8 @@ fn a_server_returns_to_its_baseline_after_many_clients() {
             let (bytes, descriptors) = (memory("RssAnon"), open_descriptors());
             if client >= 200 {
                 let (first_bytes, first_descriptors) = *baseline.get_or_insert((bytes, descriptors));
-                assert!(bytes < first_bytes + (256 << 10) && descriptors <= first_descriptors + 2);
+                assert!(is_emulated() || bytes < first_bytes + (256 << 10));
+                assert!(descriptors <= first_descriptors + 2);
             }
         }
     });

@@ -2,13 +2,13 @@
 
 use doorbell::{Counter, ErrorKind, Match, Stall};
 
-use crate::job::{job, memory};
+use crate::job::{MEMORY_FIGURES, is_emulated, job, memory};
 use crate::{failure, pattern};
 
 #[test]
 fn a_flood_stays_under_the_cap_and_arrives_in_order() {
     const CAP: usize = 8 << 20;
-    job(4).set("UNEXPECTED_LIMIT", "8M").stalling().run(|rank| {
+    job(4).set("UNEXPECTED_LIMIT", "8M").stalling().partly_needs_real_cpu(MEMORY_FIGURES).run(|rank| {
         let len = |sender: usize| [0, 8, 1024, 8192][sender];
         let count = |sender: usize| if sender == 1 { 100_000 } else { 3 * CAP / len(sender) };
         let message = |sender: usize, number: usize| vec![number as u64; len(sender) / 8];
@@ -24,7 +24,7 @@ fn a_flood_stays_under_the_cap_and_arrives_in_order() {
         }
         rank.idle(50);
         let grown = memory("RssAnon") - before;
-        assert!((CAP / 16..CAP + (512 << 10)).contains(&grown), "grew by {grown}");
+        assert!(is_emulated() || (CAP / 16..CAP + (512 << 10)).contains(&grown), "grew by {grown}");
         for (sender, peer) in (1..).zip(senders) {
             let mut got = message(sender, 0);
             for number in 0..count(sender) {

@@ -2,7 +2,7 @@
 
 use doorbell::{Access, Endpoint, ErrorKind};
 
-use crate::job::{job, limit_descriptors, open_descriptors};
+use crate::job::{is_emulated, job, limit_descriptors, open_descriptors};
 use crate::{failure, pattern};
 
 fn status_line(name: &str) -> String {
@@ -52,7 +52,7 @@ fn it_starts_no_thread_takes_no_signal_and_names_no_file() {
 
 #[test]
 fn a_forked_child_cannot_harm_its_parent_and_can_start_afresh() {
-    job(2).run(|rank| {
+    job(2).partly_needs_real_cpu("the emulator ignores MADV_WIPEONFORK").run(|rank| {
         let (peer, expected) = (rank.meet(), pattern(1 << 20, 1));
         let (mut buffer, region) =
             (rank.domain().alloc(1 << 20).unwrap(), rank.domain().region(8, Access::READ_WRITE).unwrap());
@@ -67,12 +67,14 @@ fn a_forked_child_cannot_harm_its_parent_and_can_start_afresh() {
         // SAFETY: the process has no other thread that could hold a lock.
         let child = unsafe { libc::fork() };
         if child == 0 {
-            assert_eq!(failure(rank.send(peer, 1, "")), ErrorKind::Forked);
+            assert!(is_emulated() || failure(rank.send(peer, 1, "")) == ErrorKind::Forked);
             assert_eq!(failure(rank.domain().alloc(1)), ErrorKind::Forked);
             let mut own = Endpoint::new().unwrap();
             let me = own.add_peer(&own.address()).unwrap();
             own.send(me, 1, "").and_then(|()| own.recv(1, &mut [0u8; 0])).unwrap();
-            drop((rank.wait(send), region, std::mem::replace(&mut **rank, own)));
+            if !is_emulated() {
+                drop((rank.wait(send), region, std::mem::replace(&mut **rank, own)));
+            }
             std::process::exit(0);
         }
         let mut status = 1;

@@ -40,6 +40,12 @@ pub(crate) const LINKS: &[Link] = &[
 
 const DEADLINE: Duration = Duration::from_secs(if cfg!(feature = "full") { 600 } else { 120 });
 
+/// The variable that names an emulator, with its arguments, through which ranks are started.
+const RUNNER: &str = "CONFORMANCE_RUNNER";
+
+/// Why a bound on private memory means nothing under an emulator.
+pub(crate) const MEMORY_FIGURES: &str = "figures of memory include the emulator's own";
+
 /// What each rank contributes to a barrier.
 type Note = [u8; Address::SIZE];
 
@@ -99,6 +105,16 @@ impl Job {
         Self { is_exclusive: true, ..self }
     }
 
+    /// Says what the body leaves out when it [`is_emulated`], so that this does not pass in silence.
+    pub(crate) fn partly_needs_real_cpu(self, reason: &str) -> Self {
+        if is_emulated() && std::env::var_os("CONFORMANCE_RANK").is_none() {
+            let line = format!("partly left out: {}: {reason}\n", std::thread::current().name().unwrap());
+            // Unlike `eprint!`, this is not captured.
+            std::io::stderr().write_all(line.as_bytes()).unwrap();
+        }
+        self
+    }
+
     pub(crate) fn run(self, body: impl FnOnce(&mut Rank)) {
         if let Ok(role) = std::env::var("CONFORMANCE_RANK") {
             let (number, link) = role.split_once(' ').unwrap();
@@ -135,7 +151,10 @@ impl Job {
 
     fn spawn(&self, number: usize, link: usize, log: &std::fs::File) -> Process {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        let mut command = Command::new(std::env::current_exe().unwrap());
+        let runner = std::env::var(RUNNER).unwrap_or_default();
+        let mut words = runner.split_whitespace().map(Into::into).chain([std::env::current_exe().unwrap()]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
         command.args([std::thread::current().name().unwrap(), "--exact", "--nocapture", "--test-threads=1"]);
         for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("DOORBELL_")) {
             command.env_remove(name);
@@ -217,6 +236,9 @@ impl Rank {
             report(panic);
             std::process::exit(101);
         }));
+        if let Ok(size) = std::env::var("CONFORMANCE_PAGE_SIZE") {
+            assert_eq!(doorbell_sys::page_size().to_string(), size, "the page size is not the one asked for");
+        }
         let channel = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned().unwrap());
         let mut rank = Self {
             number,
@@ -314,6 +336,10 @@ impl DerefMut for Rank {
     fn deref_mut(&mut self) -> &mut Endpoint {
         &mut self.endpoint
     }
+}
+
+pub(crate) fn is_emulated() -> bool {
+    std::env::var(RUNNER).is_ok_and(|runner| !runner.trim().is_empty())
 }
 
 /// This process's resident memory in bytes: now (`VmRSS`), or at its peak (`VmHWM`).

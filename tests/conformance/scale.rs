@@ -2,7 +2,7 @@
 
 use doorbell::{Address, Match};
 
-use crate::job::{Rank, job, limit_descriptors, memory, open_descriptors};
+use crate::job::{MEMORY_FIGURES, Rank, is_emulated, job, limit_descriptors, memory, open_descriptors};
 
 /// Sends `outgoing` to every other rank, and receives from each into one of `incoming`.
 fn all_to_all(rank: &mut Rank, outgoing: &std::sync::Arc<[u8]>, incoming: &mut Vec<Vec<u8>>) {
@@ -24,7 +24,7 @@ fn all_to_all(rank: &mut Rank, outgoing: &std::sync::Arc<[u8]>, incoming: &mut V
 
 #[test]
 fn an_all_to_all_of_mebibytes_among_64_costs_each_at_most_8_mib() {
-    job(64).on_shared_memory().run(|rank| {
+    job(64).on_shared_memory().partly_needs_real_cpu(MEMORY_FIGURES).run(|rank| {
         let (outgoing, mut incoming) =
             (vec![rank.number as u8; 1 << 20].into(), vec![vec![0xFF; 1 << 20]; 63]);
         // The endpoint is made anew, so that all of it counts.
@@ -36,7 +36,7 @@ fn an_all_to_all_of_mebibytes_among_64_costs_each_at_most_8_mib() {
             .for_each(|_| all_to_all(rank, &outgoing, &mut incoming));
         let cost = memory("VmHWM") - before;
         eprintln!("the all-to-all cost {cost} bytes");
-        assert!(cost <= 8 << 20);
+        assert!(is_emulated() || cost <= 8 << 20);
     });
 }
 
@@ -68,7 +68,7 @@ fn two_hundred_and_fifty_six_peers_fit_a_thousand_descriptors() {
 
 #[test]
 fn a_known_but_unused_peer_costs_at_most_128_bytes() {
-    job(1).on_shared_memory().run(|rank| {
+    job(1).on_shared_memory().partly_needs_real_cpu(MEMORY_FIGURES).run(|rank| {
         let (mut bytes, count) = (rank.address().to_bytes(), 50_000u64);
         let before = (memory("RssAnon"), open_descriptors());
         for id in 0..count {
@@ -76,13 +76,14 @@ fn a_known_but_unused_peer_costs_at_most_128_bytes() {
             rank.add_peer(&Address::from_bytes(&bytes).unwrap()).unwrap();
         }
         let cost = (memory("RssAnon") - before.0) as u64 / count;
-        assert!((64..=128).contains(&cost) && open_descriptors() == before.1, "{cost} bytes");
+        assert!(is_emulated() || (64..=128).contains(&cost), "{cost} bytes");
+        assert_eq!(open_descriptors(), before.1);
     });
 }
 
 #[test]
 fn a_ring_that_has_grown_gives_its_memory_back() {
-    job(2).on_shared_memory().run(|rank| {
+    job(2).on_shared_memory().partly_needs_real_cpu("the emulator ignores MADV_REMOVE").run(|rank| {
         let (peer, mut bytes) = (rank.meet(), vec![1u8; 4 << 20]);
         let before = memory("RssShmem");
         for round in 0.. {
@@ -95,6 +96,9 @@ fn a_ring_that_has_grown_gives_its_memory_back() {
             if rank.gather(has_grown) == [1, 1] {
                 break;
             }
+        }
+        if is_emulated() {
+            return;
         }
         // The sender sleeps until it is told, with no timeout to wake it.
         while rank.number == 1 && memory("RssShmem") > before + (128 << 10) {
