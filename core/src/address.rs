@@ -49,6 +49,8 @@ impl Contact {
     pub const RDMACM: u8 = 8;
     /// The socket may carry data too.
     pub const TCP: u8 = 16;
+    /// Reliable queue pairs are worth offering.
+    pub const VERBS: u8 = 32;
 }
 
 /// All that a peer needs to reach an endpoint.

@@ -6,7 +6,7 @@ use doorbell_core::{RegionSlot, Regions};
 use doorbell_sys::Mapping;
 
 use crate::heap::{Heap, Purpose};
-use crate::settings::Key;
+use crate::settings::{Key, Transport};
 use crate::{Endpoint, Error, ErrorKind, Settings, SharedBuffer};
 
 /// Settings, regions and shared buffers, for any number of endpoints in any threads. Clones are the same
@@ -39,9 +39,8 @@ impl Domain {
     /// # Errors
     /// [`ErrorKind::System`], or [`ErrorKind::InvalidSetting`] if the settings allow no link that exists.
     pub fn new(settings: Settings) -> Result<Self, Error> {
-        if settings.get(Key::Transports) & 1 == 0 {
-            let message =
-                format!("{} leaves out shm, the only link in this release", settings.quote(Key::Transports));
+        if ![Transport::Shm, Transport::Verbs, Transport::Tcp].into_iter().any(|link| settings.allows(link)) {
+            let message = format!("{} names no link that this release has", settings.quote(Key::Transports));
             return Err(Error::explained(ErrorKind::InvalidSetting, message));
         }
         let count = settings.size(Key::MaxRegions);
@@ -57,7 +56,8 @@ impl Domain {
     /// A new endpoint.
     ///
     /// # Errors
-    /// [`ErrorKind::System`], or [`ErrorKind::Forked`] for a domain that was inherited.
+    /// [`ErrorKind::System`], [`ErrorKind::InvalidSetting`] if the settings name what this host lacks, or
+    /// [`ErrorKind::Forked`] for a domain that was inherited.
     pub fn endpoint(&self) -> Result<Endpoint, Error> {
         Endpoint::open(self)
     }

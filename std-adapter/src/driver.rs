@@ -8,17 +8,17 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use doorbell_core::link::{Both, Loopback};
+use doorbell_core::link::Loopback;
 use doorbell_core::{Config, Counters, Memory, Request, Status};
-use doorbell_sys::{ForkLocal, Mapping, process};
+use doorbell_sys::{ForkLocal, Mapping, Poller, process};
 
+use crate::links::{self, Each, Links};
 use crate::orphans::Guardian;
 use crate::settings::Key;
-use crate::shm::Shm;
 use crate::{Domain, Error, ErrorKind, Stall, notice};
 
 /// The engine over this crate's links.
-pub type Engine = doorbell_core::Endpoint<'static, Both<Shm, Loopback<'static>>>;
+pub type Engine = doorbell_core::Endpoint<'static, Links>;
 
 const LOOPBACK_SIZE: usize = 128 << 10;
 
@@ -58,6 +58,11 @@ struct Wait {
     since: Option<(Duration, Duration)>,
 }
 
+fn each_link(engine: &mut Engine) -> Each<'_> {
+    // SAFETY: only the links' own methods are called through this.
+    Each::of(unsafe { engine.link_mut() })
+}
+
 /// An engine with what it needs to run.
 pub struct Driver {
     /// Polls left until the next look at the clock. It carries over from wait to wait.
@@ -71,7 +76,9 @@ pub struct Driver {
     is_crowded: bool,
     spin_time: Duration,
     yield_time: Duration,
+    poller: Poller,
     stall_notice: notice::Once,
+    sleep_notice: notice::Once,
     guardian: ManuallyDrop<Guardian>,
     /// The engine borrows these two and the domain, which is why it is declared before them.
     _memory: Mapping,
@@ -99,24 +106,32 @@ impl Driver {
             .map_err(|cause| Error::system("choose a secret", &cause))?;
         let config = Config {
             eager_limit: settings.get(Key::EagerLimit) as u32,
+            first_retry: settings.time(Key::ConnectRetry),
+            max_retry: settings.time(Key::ConnectRetryMax).max(settings.time(Key::ConnectRetry)),
             ..Config::new(id, secret, settings.capacity())
         };
         let size = config.capacity.memory_size();
         let memory = Mapping::private(size.saturating_add(LOOPBACK_SIZE)).map_err(|cause| {
             Error::system(format_args!("reserve {size} bytes of addresses for an endpoint"), &cause)
         })?;
-        let shm =
-            Shm::new(id, domain).map_err(|cause| Error::system("open the shared-memory link", &cause))?;
         let counters = Arc::new(Counters::default());
         // SAFETY: the mapping is zero and holds both parts. It, the counters and the domain's regions have
         // fixed addresses, and are kept beside the engine, which is dropped first.
-        let engine = unsafe {
+        let mut engine = unsafe {
             let loopback =
                 Loopback::new(std::slice::from_raw_parts_mut(memory.start().as_ptr(), LOOPBACK_SIZE))?;
             let (tables, regions) =
                 (Memory::zeroed(memory.start().add(LOOPBACK_SIZE), size), std::ptr::from_ref(regions));
-            Engine::new(config, tables, Both::new(shm, loopback), &*regions.cast(), &*Arc::as_ptr(&counters))?
+            Engine::new(
+                config,
+                tables,
+                links::open(id, domain, loopback)?,
+                &*regions.cast(),
+                &*Arc::as_ptr(&counters),
+            )?
         };
+        let poller =
+            each_link(&mut engine).poller().map_err(|cause| Error::system("watch the links", &cause))?;
         Ok(Self {
             spins: 1,
             accesses: 1,
@@ -126,7 +141,9 @@ impl Driver {
             is_crowded: false,
             spin_time: settings.time(Key::SpinTime),
             yield_time: settings.time(Key::YieldTime),
+            poller,
             stall_notice: notice::Once::default(),
+            sleep_notice: notice::Once::default(),
             guardian: ManuallyDrop::new(Guardian::new(id)),
             _memory: memory,
             counters,
@@ -180,11 +197,6 @@ impl Driver {
         &self.domain
     }
 
-    fn shm(&mut self) -> &mut Shm {
-        // SAFETY: only the link's own methods are called through this.
-        unsafe { &mut self.engine.link_mut().first }
-    }
-
     /// Makes progress once, without waiting. Returns whether anything happened.
     #[inline]
     pub fn progress(&mut self) -> bool {
@@ -215,7 +227,7 @@ impl Driver {
             return false;
         }
         self.next_chores = now + CHORES_INTERVAL;
-        self.shm().do_chores(now);
+        each_link(&mut self.engine).do_chores(now);
         self.guardian.reap(|request| self.engine.take(request) != Ok(None));
         self.engine.tick(now)
     }
@@ -357,8 +369,11 @@ impl Driver {
 
     fn sleep(&mut self, limit: Option<Duration>) {
         let timeout = self.prepare_to_sleep().into_iter().chain(limit).min();
-        if timeout != Some(Duration::ZERO) {
-            self.shm().sleep(timeout);
+        if timeout != Some(Duration::ZERO)
+            && let Err(cause) = self.poller.sleep(timeout)
+        {
+            self.sleep_notice.print(Error::system("sleep, so waits yield instead", &cause));
+            std::thread::yield_now();
         }
         self.do_chores_if_due(process::now());
     }
@@ -370,7 +385,7 @@ impl Driver {
         if self.engine.tick(now) | self.poll() {
             return Some(Duration::ZERO);
         }
-        let deadlines = [self.engine.next_deadline(), self.shm().prepare_to_sleep(now)];
+        let deadlines = [self.engine.next_deadline(), each_link(&mut self.engine).prepare_to_sleep(now)];
         (self.spins, self.next_chores) = (1, Duration::ZERO);
         deadlines.into_iter().flatten().min().map(|deadline| deadline.saturating_sub(now))
     }
@@ -405,8 +420,11 @@ impl Driver {
     pub fn close(&mut self) -> Result<(), Error> {
         self.engine.close();
         let timeout = self.domain.settings().time(Key::CloseTimeout);
-        let in_time = self.watch_until(Some(timeout), |engine| engine.is_closed());
+        let in_time =
+            self.watch_until(Some(timeout), |engine| engine.is_closed() && !links::linger(engine.link()));
         self.engine.abort();
+        each_link(&mut self.engine).abort();
+        self.wait_until(None, |engine| !links::have_transfers(engine.link()));
         if in_time {
             return Ok(());
         }
@@ -421,7 +439,7 @@ impl Driver {
 impl AsFd for Driver {
     /// A descriptor for `epoll` or `poll`. See [`Self::prepare_to_sleep`].
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.engine.link().first.as_fd()
+        self.poller.as_fd()
     }
 }
 

@@ -12,7 +12,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use doorbell_sys::{Mapping, MemoryFile, page_size, process, total_memory};
 
-use crate::{Error, ErrorKind, SharedBytes};
+use crate::pins::{Pins, Range};
+use crate::{Access, Error, ErrorKind, SharedBytes};
 
 const POOL_SIZE: usize = 64 << 20;
 
@@ -93,17 +94,27 @@ pub(crate) struct Heap {
     pools: Mutex<BTreeMap<usize, Pool>>,
     /// Changes with the set of segments, so that links can keep a copy of it and take no lock.
     version: AtomicU64,
+    pins: Pins,
     process: u32,
 }
 
 impl Heap {
     pub(crate) fn new() -> Self {
-        Self { pools: Mutex::default(), version: AtomicU64::new(0), process: std::process::id() }
+        Self {
+            pools: Mutex::default(),
+            version: AtomicU64::new(0),
+            pins: Pins::default(),
+            process: std::process::id(),
+        }
     }
 
     /// A forked child shares the segments with its parent, and must leave them alone.
     pub(crate) fn check_process(&self) -> Result<(), ErrorKind> {
         if self.process == std::process::id() { Ok(()) } else { Err(ErrorKind::Forked) }
+    }
+
+    pub(crate) fn pins(&self) -> &Pins {
+        &self.pins
     }
 
     fn pools(&self) -> MutexGuard<'_, BTreeMap<usize, Pool>> {
@@ -145,7 +156,12 @@ impl Heap {
             };
         drop(pools);
         let start = segment.mapping.start().as_ptr().wrapping_add(offset);
-        let buffer = SharedBuffer { start, len, heap: self.clone() };
+        let buffer = SharedBuffer {
+            start,
+            len,
+            range: self.pins.add(start, len, Access::READ_WRITE, None),
+            heap: self.clone(),
+        };
         segment.file.commit(offset, pages)?;
         if !segment.is_writable() {
             segment.file.forbid_new_writers()?;
@@ -209,7 +225,8 @@ impl Segments {
     }
 }
 
-/// A buffer from [`Domain::alloc`](crate::Domain::alloc), which local peers can map.
+/// A buffer from [`Domain::alloc`](crate::Domain::alloc), which local peers can map and devices keep
+/// registered.
 ///
 /// A long message from one is copied once, not twice, and if it goes into one too then both sides share
 /// the copying. Allocation takes system calls and whole pages, so keep such buffers and reuse them.
@@ -217,6 +234,7 @@ impl Segments {
 pub struct SharedBuffer {
     start: *mut u8,
     len: usize,
+    range: Arc<Range>,
     heap: Arc<Heap>,
 }
 
@@ -246,6 +264,7 @@ impl DerefMut for SharedBuffer {
 impl Drop for SharedBuffer {
     fn drop(&mut self) {
         if self.heap.check_process().is_ok() {
+            self.heap.pins.end(&self.range);
             self.heap.free(self.start.addr(), self.len);
         }
     }

@@ -1,4 +1,4 @@
-//! Tagged messages and remote memory between processes, with no kernel in the data path.
+//! Tagged messages and remote memory between processes and hosts, with no kernel in the data path.
 //!
 //! An [`Endpoint`] has an [`Address`]. Whoever holds that can add it as a [`Peer`] and send to it.
 //!
@@ -34,13 +34,19 @@ mod driver;
 mod endpoint;
 mod error;
 mod heap;
+mod links;
 mod notice;
 mod orphans;
+mod pace;
+mod pins;
 mod region;
 mod request;
 pub mod settings;
 mod shared;
 mod shm;
+mod slots;
+mod tcp;
+mod verbs;
 
 pub use buffer::{Gather, Owned, Pack, Part, Scatter, Source, Target, Unpack};
 pub use domain::Domain;
@@ -57,6 +63,8 @@ pub use request::{Output, Received, Request};
 pub use settings::Settings;
 pub use shared::SharedBytes;
 pub use shm::Abilities;
+pub use tcp::Addresses as TcpAddresses;
+pub use verbs::{RdmaGid, RdmaPort, Verdict};
 
 /// The engine behind an [`Endpoint`], for faces that manage buffers and requests themselves.
 pub mod raw {

@@ -2,11 +2,13 @@
 
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use doorbell_core::Piece;
 use doorbell_sys::process;
 
 use crate::heap::Purpose;
+use crate::pins::Range;
 use crate::{Access, Domain, Error, ErrorKind, Failed, Owned, SharedBuffer, SharedBytes, Target};
 
 /// Memory that peers can reach by its [key](Self::key), until it is dropped.
@@ -42,11 +44,15 @@ unsafe impl<B> Sync for Region<B> {}
 struct Registration {
     domain: Domain,
     key: u64,
+    range: Arc<Range>,
 }
 
 impl Registration {
     fn end(&self) {
-        _ = self.domain.regions().and_then(|regions| regions.deregister(self.key));
+        if let Ok(regions) = self.domain.regions() {
+            self.domain.heap().pins().end(&self.range);
+            _ = regions.deregister(self.key);
+        }
     }
 }
 
@@ -70,7 +76,7 @@ impl Domain {
     }
 
     /// Makes a region of a contiguous buffer, with this key or a random one. Peers' accesses are carried out
-    /// by the endpoint that they are connected to, when it makes progress.
+    /// by an RDMA device, or else by the endpoint that they are connected to when it makes progress.
     ///
     /// # Errors
     /// [`ErrorKind::TooManyRegions`], [`ErrorKind::InUse`] and [`ErrorKind::InvalidArgument`].
@@ -88,7 +94,8 @@ impl Domain {
             let region = doorbell_core::Region { key, base: piece.start, len: piece.len, access };
             // SAFETY: the buffer is `Owned`, and is neither used nor dropped before the registration ends.
             unsafe { self.regions()?.register(region) }?;
-            Ok((piece, Registration { domain: self.clone(), key }))
+            let range = self.heap().pins().add(piece.start, piece.len, access, Some(key));
+            Ok((piece, Registration { domain: self.clone(), key, range }))
         };
         match register() {
             Ok((piece, registration)) => Ok(Region { registration, piece, buffer }),

@@ -11,12 +11,13 @@
 
 mod value;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::Once;
 use std::time::Duration;
 
 pub use value::Type;
-use value::{KIB, MIB, MICROSECOND, SECOND, TIB};
+use value::{AUTO, KIB, MIB, MICROSECOND, SECOND, TIB};
 
 use crate::{Error, ErrorKind, notice};
 
@@ -55,7 +56,8 @@ macro_rules! settings {
 }
 
 settings! {
-    /// The links that may be used. Only shm exists in this release.
+    /// The links that may carry data. Each peer gets the first that connects out of shm, verbs and tcp. There
+    /// is no proxy in this release.
     Transports, "transports": Type::List(&["shm", "verbs", "tcp", "proxy"]), 0b0111;
     /// The longest message that is sent without waiting for its receive.
     EagerLimit, "eager_limit": Type::Size(0, 16 * MIB), 256 * KIB;
@@ -76,6 +78,12 @@ settings! {
     YieldTime, "yield_time": Type::Time(0, 3600 * SECOND), 1000 * MICROSECOND;
     /// How long closing waits for peers to take what was sent to them.
     CloseTimeout, "close_timeout": Type::Time(0, 7 * 24 * 3600 * SECOND), 30 * SECOND;
+    /// How long another host may be silent before its peers are lost. A peer that only computes is not.
+    PeerTimeout, "peer_timeout": Type::Time(3 * SECOND, 12 * 3600 * SECOND), 30 * SECOND;
+    /// The first wait before a request to connect is repeated. Each further wait is twice as long.
+    ConnectRetry, "connect_retry": Type::Time(100 * MICROSECOND, 60 * SECOND), 5000 * MICROSECOND;
+    /// The longest such wait.
+    ConnectRetryMax, "connect_retry_max": Type::Time(100 * MICROSECOND, 600 * SECOND), 400_000 * MICROSECOND;
     /// The ring that carries frames to a local peer.
     ShmRing, "shm_ring": Type::Size(4 * KIB, 2 * MIB), 24 * KIB;
     /// How much an endpoint's rings may grow while they are full, all together, in each direction.
@@ -84,15 +92,70 @@ settings! {
     ShmDirectFrom, "shm_direct_from": Type::Size(32, TIB), 16 * KIB;
     /// Whether the side that sleeps pays for the memory fence, by membarrier. Otherwise each send does.
     ShmMembarrier, "shm_membarrier": Type::Switch, 1;
+    /// The network interfaces, or their addresses, at which other hosts reach an endpoint, best first.
+    TcpInterface, "tcp_interface": Type::Names, AUTO;
+    /// The lowest port to listen on. An endpoint takes the first that is free.
+    TcpPort, "tcp_port": Type::AutoOr(1, 65535), AUTO;
+    /// The RDMA devices to use, best first, each as name or name:port.
+    VerbsDevice, "verbs_device": Type::Names, AUTO;
+    /// The port to use on each device.
+    VerbsPort, "verbs_port": Type::AutoOr(1, 255), AUTO;
+    /// The most ports that one connection uses.
+    VerbsPaths, "verbs_paths": Type::Count(1, 2), 2;
+    /// The shortest message that uses the second port.
+    VerbsStripeFrom, "verbs_stripe_from": Type::Size(32, 1024 * MIB), 32 * KIB;
+    /// How peers set their connections to this endpoint up.
+    VerbsConnect, "verbs_connect": Type::Choice(&["socket", "datagram", "rdmacm"]), 0;
+    /// How long a new queue pair, or a way of connecting, may stay silent before the next way is taken.
+    VerbsConnectTimeout, "verbs_connect_timeout": Type::Time(10_000 * MICROSECOND, 600 * SECOND), 3 * SECOND;
+    /// The index of the GID to use.
+    VerbsGid, "verbs_gid": Type::AutoOr(0, 255), AUTO;
+    /// The largest MTU to use. A connection takes the smallest that its two ends allow.
+    VerbsMtu, "verbs_mtu": Type::Choice(&["auto", "256", "512", "1024", "2048", "4096"]), 0;
+    /// The partition key, whose membership bit is ignored. By default it is the port's first.
+    VerbsPkey, "verbs_pkey": Type::AutoOr(1, 0xFFFF), AUTO;
+    /// The service level.
+    VerbsServiceLevel, "verbs_service_level": Type::Count(0, 15), 0;
+    /// The traffic class.
+    VerbsTrafficClass, "verbs_traffic_class": Type::Count(0, 255), 0;
+    /// A packet is sent again after 4.096 microseconds times two to this power.
+    VerbsAckTimer, "verbs_ack_timer": Type::Count(1, 31), 18;
+    /// How often it is sent again before the peer is lost. Soft-RoCE takes 7 to mean for ever.
+    VerbsAckRetries, "verbs_ack_retries": Type::Count(0, 7), 6;
+    /// InfiniBand's code for how long a sender waits when no receive is posted: 1 is 10 microseconds, 12 is
+    /// 0.64 ms, 31 is 492 ms and 0 is 655 ms.
+    VerbsRnrTimer, "verbs_rnr_timer": Type::Count(0, 31), 12;
+    /// How often it then tries again. With fewer than 7, which means for ever, a busy peer can be lost.
+    VerbsRnrRetries, "verbs_rnr_retries": Type::Count(0, 7), 7;
+    /// The longest packet that is copied into its work request. A device may allow less.
+    VerbsInline, "verbs_inline": Type::Size(0, KIB), 128;
+    /// The 8 KiB buffers that a port's peers share for their packets. Half as many again are for sending.
+    VerbsReceives, "verbs_receives": Type::Count(64, 16384), 256;
+    /// The shortest message from a shared buffer or a region that goes by RDMA.
+    VerbsDirectFrom, "verbs_direct_from": Type::Size(32, TIB), 16 * KIB;
+    /// The shortest transfer for which other memory is registered. Shorter ones are copied.
+    VerbsRegisterFrom, "verbs_register_from": Type::Size(32, TIB), 256 * KIB;
+}
+
+/// A link that [`Key::Transports`] can name.
+#[derive(Clone, Copy)]
+pub(crate) enum Transport {
+    Shm,
+    Verbs,
+    Tcp,
 }
 
 /// A value for every setting.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings([u64; TABLE.len()]);
+pub struct Settings {
+    values: [u64; TABLE.len()],
+    /// For each setting of [`Type::Names`] that has some, by its index.
+    names: BTreeMap<usize, Vec<String>>,
+}
 
 impl Default for Settings {
     fn default() -> Self {
-        Self(std::array::from_fn(|index| TABLE[index].default))
+        Self { values: std::array::from_fn(|index| TABLE[index].default), names: BTreeMap::new() }
     }
 }
 
@@ -116,9 +179,7 @@ impl Settings {
         for (variable, text) in variables {
             let (variable, text) = (variable.to_string_lossy(), text.to_string_lossy());
             match variable.strip_prefix(PREFIX).map(find) {
-                Some(Ok(index)) if !text.trim().is_empty() => {
-                    settings.0[index] = parse(&TABLE[index], &text)?
-                }
+                Some(Ok(index)) if !text.trim().is_empty() => settings.store(index, &text)?,
                 Some(Err(error)) => unknown.push(error),
                 _ => {}
             }
@@ -131,14 +192,31 @@ impl Settings {
     /// # Errors
     /// [`ErrorKind::InvalidSetting`], which names the nearest setting or says what is accepted.
     pub fn set(&mut self, name: &str, value: &str) -> Result<&mut Self, Error> {
-        let index = find(name.strip_prefix(PREFIX).unwrap_or(name))?;
-        self.0[index] = parse(&TABLE[index], value)?;
+        self.store(find(name.strip_prefix(PREFIX).unwrap_or(name))?, value)?;
         Ok(self)
     }
 
-    /// Each setting with its value: bytes, a count, nanoseconds, 0 or 1, or a bit for each list item.
+    fn store(&mut self, index: usize, text: &str) -> Result<(), Error> {
+        self.values[index] = parse(&TABLE[index], text)?;
+        self.names.remove(&index);
+        if matches!(TABLE[index].accepts, Type::Names) && self.values[index] != AUTO {
+            self.names.insert(index, value::items(text).map(Into::into).collect());
+        }
+        Ok(())
+    }
+
+    /// A setting's value, as the environment would spell it.
+    pub fn show(&self, setting: &Setting) -> String {
+        let Ok(index) = find(setting.name) else { return String::new() };
+        self.names
+            .get(&index)
+            .map_or_else(|| setting.accepts.show(self.values[index]), |names| names.join(","))
+    }
+
+    /// Each setting with its value: bytes, a count, nanoseconds, 0 or 1, a bit for each list item, the
+    /// index of a choice, or the number of names. `auto` is `u64::MAX`.
     pub fn iter(&self) -> impl Iterator<Item = (&'static Setting, u64)> {
-        TABLE.iter().zip(self.0)
+        TABLE.iter().zip(self.values)
     }
 
     /// How much an endpoint with these settings can hold.
@@ -147,7 +225,7 @@ impl Settings {
             peers: self.get(Key::MaxPeers) as u32,
             requests: self.get(Key::MaxRequests) as u32,
             listeners: self.get(Key::MaxListeners) as u32,
-            early: 64,
+            early: 512,
             unexpected_messages: 0,
             unexpected_bytes: 0,
         };
@@ -155,7 +233,20 @@ impl Settings {
     }
 
     pub(crate) fn get(&self, key: Key) -> u64 {
-        self.0[key as usize]
+        self.values[key as usize]
+    }
+
+    /// Its value, unless that is `auto`.
+    pub(crate) fn chosen(&self, key: Key) -> Option<u64> {
+        Some(self.get(key)).filter(|&value| value != AUTO)
+    }
+
+    pub(crate) fn names(&self, key: Key) -> &[String] {
+        self.names.get(&(key as usize)).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn allows(&self, transport: Transport) -> bool {
+        self.get(Key::Transports) >> transport as u32 & 1 != 0
     }
 
     pub(crate) fn size(&self, key: Key) -> usize {
@@ -169,7 +260,7 @@ impl Settings {
     /// `DOORBELL_NAME=value`, for messages.
     pub(crate) fn quote(&self, key: Key) -> String {
         let setting = &TABLE[key as usize];
-        format!("{}={}", setting.variable(), setting.accepts.show(self.get(key)))
+        format!("{}={}", setting.variable(), self.show(setting).escape_debug())
     }
 }
 

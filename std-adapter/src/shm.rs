@@ -28,7 +28,8 @@ use doorbell_sys::{Listener, MemoryFile, Poller, Socket, barrier, page_size};
 use self::channel::{BellPage, Channel, Life};
 use self::sockets::Source;
 use crate::heap::{Purpose, Segments};
-use crate::settings::Key;
+use crate::settings::{Key, Transport};
+use crate::slots::Slots;
 use crate::{Domain, ErrorKind, notice};
 
 /// What this machine lets the shared-memory link do.
@@ -69,7 +70,7 @@ struct Tuning {
 #[derive(Debug)]
 pub struct Shm {
     /// By path.
-    channels: Vec<Option<Box<Channel>>>,
+    channels: Slots<Channel>,
     /// The paths that are polled.
     active: Vec<u32>,
     bell: BellPage,
@@ -83,7 +84,8 @@ pub struct Shm {
     tuning: Tuning,
     segments: Segments,
     poller: Poller,
-    listener: Listener,
+    /// None if the settings rule this link out.
+    listener: Option<Listener>,
     /// Accepted sockets that have not yet said hello, oldest first.
     greeting: Vec<(u32, Socket)>,
     greetings: u32,
@@ -102,10 +104,11 @@ impl Shm {
         let narrow = settings.size(Key::ShmRing).next_multiple_of(page_size());
         let growth = settings.size(Key::ShmRingGrowth).next_multiple_of(page_size());
         let ((bell, bell_file), poller) = (BellPage::create()?, Poller::new()?);
-        let listener = Listener::bind(&sockets::name(id))?;
-        poller.add(&listener, Source::Listener.token())?;
+        let listener =
+            settings.allows(Transport::Shm).then(|| Listener::bind(&sockets::name(id))).transpose()?;
+        listener.iter().try_for_each(|listener| poller.add(listener, Source::Listener.token()))?;
         Ok(Self {
-            channels: Vec::new(),
+            channels: Slots::default(),
             active: Vec::new(),
             bell,
             bell_file,
@@ -128,11 +131,11 @@ impl Shm {
 
     #[inline(always)]
     fn channel(&mut self, path: u32) -> Option<&mut Channel> {
-        self.channels.get_mut(path as usize)?.as_deref_mut()
+        self.channels.get_mut(path)
     }
 
     fn channel_ref(&self, path: Path) -> Option<&Channel> {
-        self.channels.get(path.0 as usize)?.as_deref()
+        self.channels.get(path.0)
     }
 
     /// Polls a path from now on.
@@ -169,7 +172,7 @@ impl Shm {
             self.wake_up();
         }
         for line in (0..Bell::LINES).filter(|line| lines >> line & 1 != 0) {
-            for path in (line..self.channels.len() as u32).step_by(Bell::LINES as usize) {
+            for path in (line..self.channels.span()).step_by(Bell::LINES as usize) {
                 if self
                     .channel(path)
                     .is_some_and(|channel| !channel.is_active && channel.our_side().attention.was_answered())
@@ -206,7 +209,7 @@ impl Shm {
     /// Marks a path as over. What is in its ring is still delivered.
     #[cold]
     fn condemn(&mut self, path: u32, cause: ErrorKind) {
-        let Some(channel) = self.channels.get_mut(path as usize).and_then(Option::as_deref_mut) else {
+        let Some(channel) = self.channels.get_mut(path) else {
             return;
         };
         if channel.life == Life::Up {
@@ -225,11 +228,11 @@ impl Shm {
 // neither of which runs while the engine is at work.
 unsafe impl Link for Shm {
     fn describe(&self, contact: &mut Contact) {
-        contact.links |= Contact::SHM;
+        contact.links |= self.listener.as_ref().map_or(0, |_| Contact::SHM);
     }
 
     fn dial(&mut self, address: &Address, owner: Owner, _: Call) -> Result<Path, ErrorKind> {
-        if address.contact().links & Contact::SHM == 0 {
+        if self.listener.is_none() || address.contact().links & Contact::SHM == 0 {
             return Err(ErrorKind::Unreachable);
         }
         self.call(address.id(), owner)
@@ -240,7 +243,7 @@ unsafe impl Link for Shm {
     }
 
     fn close(&mut self, path: Path) {
-        let Some(channel) = self.channels.get_mut(path.0 as usize).and_then(Option::take) else { return };
+        let Some(channel) = self.channels.remove(path.0) else { return };
         channel.shut();
         channel.leave_poller(&self.poller);
         self.growing.retain(|&growing| growing != path.0);
@@ -329,7 +332,7 @@ unsafe impl Link for Shm {
                 offset == page_size() && writable == access.contains(Access::WRITE)
             }
         };
-        let channel = self.channels.get_mut(path.0 as usize)?.as_deref_mut()?;
+        let channel = self.channels.get_mut(path.0)?;
         (allowed && channel.offer(segment))
             .then(|| Window { name: segment.name.into(), start: (offset as u64).into() })
     }

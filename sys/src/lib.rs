@@ -8,6 +8,7 @@ mod memory;
 mod poll;
 pub mod process;
 mod socket;
+pub mod tcp;
 pub mod verbs;
 
 pub use fork::{ForkLocal, Unavailable};

@@ -32,6 +32,15 @@ impl Poller {
         Ok(epoll::add(&self.0, source, EventData::new_u64(token), EventFlags::IN)?)
     }
 
+    /// Changes whether a source in the set is also reported while it is writable.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn watch_room(&self, source: impl AsFd, token: u64, wanted: bool) -> io::Result<()> {
+        let flags = if wanted { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
+        Ok(epoll::modify(&self.0, source, EventData::new_u64(token), flags)?)
+    }
+
     /// Stops reporting `source`, if it is in the set. Closing it would not, if a forked child has a copy.
     pub fn remove(&self, source: impl AsFd) {
         _ = epoll::delete(&self.0, source);

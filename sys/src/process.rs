@@ -40,6 +40,16 @@ pub fn now() -> Duration {
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
 
+/// A count that rises about once a nanosecond, give or take a factor of five, and is cheap to read.
+#[inline(always)]
+pub fn ticks() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every such processor has the instruction.
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    return now().as_nanos() as u64;
+}
+
 /// Bytes from the kernel's random number generator, at most 256.
 ///
 /// # Errors

@@ -19,9 +19,10 @@ const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 impl Shm {
     /// Notices new and dead peers, and keeps polling and memory in step with the traffic.
     pub(crate) fn do_chores(&mut self, now: Duration) {
+        let Some(listener) = &self.listener else { return };
         if self.deaf_until.take_if(|until| *until <= now).is_some() {
             self.deaf_until =
-                self.poller.add(&self.listener, Source::Listener.token()).err().map(|_| now + TRIM_INTERVAL);
+                self.poller.add(listener, Source::Listener.token()).err().map(|_| now + TRIM_INTERVAL);
         }
         self.read_sockets(now);
         self.share_out_growth();
@@ -38,8 +39,8 @@ impl Shm {
     /// Gives back what has not been needed for a while.
     fn trim(&mut self) {
         self.refresh_segments();
-        for path in 0..self.channels.len() as u32 {
-            let Some(channel) = self.channels[path as usize].as_deref_mut() else { continue };
+        for path in 0..self.channels.span() {
+            let Some(channel) = self.channels.get_mut(path) else { continue };
             channel.drop_dead_views();
             channel.review_growth();
             // A caller that brought rings but no request is hung up on. A real one dials again.
@@ -53,7 +54,7 @@ impl Shm {
 
     pub(super) fn refresh_segments(&mut self) {
         if self.segments.refresh() {
-            for channel in self.channels.iter_mut().flatten() {
+            for channel in self.channels.iter_mut() {
                 channel.offered.retain(|&name| self.segments.has(name));
             }
         }
@@ -65,7 +66,7 @@ impl Shm {
             return;
         }
         let mut any = false;
-        for channel in self.channels.iter_mut().flatten().filter(|channel| channel.is_active) {
+        for channel in self.channels.iter_mut().filter(|channel| channel.is_active) {
             if !std::mem::take(&mut channel.was_busy) && channel.life == Life::Up {
                 channel.our_side().attention.request(Reason::FRAMES);
                 (channel.is_active, any) = (false, true);
@@ -73,7 +74,7 @@ impl Shm {
         }
         let fenced = any && self.barrier();
         self.active.retain(|&path| {
-            let Some(channel) = self.channels[path as usize].as_deref_mut() else { return false };
+            let Some(channel) = self.channels.get_mut(path) else { return false };
             if !channel.is_active && (!fenced || channel.ring.has_frame()) {
                 channel.our_side().attention.withdraw();
                 channel.is_active = true;
@@ -89,7 +90,7 @@ impl Shm {
         if !fenced {
             self.trouble.print("membarrier is forbidden, so each send to this process pays for a fence");
             self.fences_others = false;
-            self.channels.iter().flatten().for_each(|channel| channel.our_side().attention.require_fence());
+            self.channels.iter().for_each(|channel| channel.our_side().attention.require_fence());
         }
         fenced
     }
@@ -98,7 +99,7 @@ impl Shm {
     /// The next poll ends the arrangement.
     pub(crate) fn prepare_to_sleep(&mut self, now: Duration) -> Option<Duration> {
         for &path in &self.active {
-            let Some(channel) = self.channels[path as usize].as_deref() else { continue };
+            let Some(channel) = self.channels.get(path) else { continue };
             channel.our_side().attention.request(if channel.is_blocked {
                 Reason::all()
             } else {
@@ -108,7 +109,7 @@ impl Shm {
         self.is_asleep = true;
         let mut has_news = !self.active.is_empty() && !self.barrier();
         for &path in &self.active {
-            let Some(channel) = self.channels[path as usize].as_deref_mut() else { continue };
+            let Some(channel) = self.channels.get_mut(path) else { continue };
             has_news |= channel.ring.has_frame()
                 | (std::mem::take(&mut channel.is_blocked) && channel.ring.peer_has_advanced());
         }
@@ -116,21 +117,14 @@ impl Shm {
         if !self.bell.fall_asleep() || has_news {
             return Some(now);
         }
-        let needs_trimming = self.channels.iter().flatten().any(|channel| channel.needs_trimming());
+        let needs_trimming = self.channels.iter().any(|channel| channel.needs_trimming());
         self.deaf_until.into_iter().chain(needs_trimming.then_some(self.next_trim)).min()
-    }
-
-    pub(crate) fn sleep(&mut self, timeout: Option<Duration>) {
-        if let Err(cause) = self.poller.sleep(timeout) {
-            self.trouble.print(crate::Error::system("sleep, so waits yield instead", &cause));
-            std::thread::yield_now();
-        }
     }
 
     pub(super) fn wake_up(&mut self) {
         self.is_asleep = false;
         for &path in &self.active {
-            self.channels[path as usize].iter().for_each(|channel| channel.our_side().attention.withdraw());
+            self.channels.get(path).iter().for_each(|channel| channel.our_side().attention.withdraw());
         }
     }
 }

@@ -106,7 +106,7 @@ impl Channel {
 impl Shm {
     pub(super) fn share_out_growth(&mut self) {
         for &path in &self.active {
-            if let Some(channel) = self.channels[path as usize].as_deref_mut()
+            if let Some(channel) = self.channels.get_mut(path)
                 && !channel.growth.is_listed
                 && channel.is_growing()
             {
@@ -115,7 +115,7 @@ impl Shm {
             }
         }
         let (budget, mut wanted, mut taken) = (self.tuning.growth, [0; 2], [0; 2]);
-        for channel in self.growing.iter().filter_map(|&path| self.channels[path as usize].as_deref()) {
+        for channel in self.growing.iter().filter_map(|&path| self.channels.get(path)) {
             wanted = [
                 wanted[0] + usize::from(channel.growth.is_wanted()),
                 wanted[1] + usize::from(channel.peer_wants_growth()),
@@ -125,7 +125,7 @@ impl Shm {
         let [our_share, their_share] = wanted.map(|rings| budget / rings.max(1) / page_size() * page_size());
         let [mut ours_left, mut theirs_left] = taken.map(|taken| budget - taken);
         self.growing.retain(|&path| {
-            let Some(channel) = self.channels[path as usize].as_deref_mut() else { return false };
+            let Some(channel) = self.channels.get_mut(path) else { return false };
             channel.resize_ours(our_share, &mut ours_left);
             channel.resize_theirs(their_share, &mut theirs_left);
             channel.growth.is_listed = channel.is_growing();

@@ -87,16 +87,12 @@ impl Shm {
             return Err(io::Error::new(Io::PermissionDenied, "it belongs to another user"));
         }
         let (rings, path) =
-            (Channel::create_memory(self.tuning.narrow + self.tuning.growth)?, self.vacant_path());
+            (Channel::create_memory(self.tuning.narrow + self.tuning.growth)?, self.channels.vacant());
         let mut channel = self.new_channel(Role::Dialler, socket, &rings)?;
         (channel.owner, channel.process) = (owner, channel.socket.peer_process()?);
         Packet::Hello { rings: rings.as_fd(), bell: self.bell_file.as_fd(), path }.send(&channel.socket)?;
-        self.install(path, channel)?;
+        self.install(channel)?;
         Ok(Path(path))
-    }
-
-    fn vacant_path(&self) -> u32 {
-        self.channels.iter().position(Option::is_none).unwrap_or(self.channels.len()) as u32
     }
 
     fn new_channel(&self, role: Role, socket: Socket, rings: &MemoryFile) -> io::Result<Box<Channel>> {
@@ -108,15 +104,15 @@ impl Shm {
         Ok(channel)
     }
 
-    fn install(&mut self, path: u32, channel: Box<Channel>) -> io::Result<()> {
+    fn install(&mut self, channel: Box<Channel>) -> io::Result<()> {
+        let path = self.channels.vacant();
         let watched = self.poller.add(&channel.socket, Source::Socket(path).token());
         let watched = watched.and_then(|()| channel.watch_process(&self.poller, path));
         watched.inspect_err(|_| channel.leave_poller(&self.poller))?;
-        self.channels.resize_with(self.channels.len().max(path as usize + 1), || None);
-        self.channels[path as usize] = Some(channel);
+        self.channels.insert(channel);
         // Traffic moves paths on and off these lists, and must not allocate.
         for list in [&mut self.active, &mut self.growing] {
-            list.reserve(self.channels.len().saturating_sub(list.len()));
+            list.reserve((self.channels.span() as usize).saturating_sub(list.len()));
         }
         self.activate(path);
         Ok(())
@@ -124,7 +120,7 @@ impl Shm {
 
     /// The engine wants a channel that a peer opened. Only now does it get a second descriptor and our bell.
     pub(super) fn adopt(&mut self, path: u32, owner: Owner) {
-        let Some(channel) = self.channels.get_mut(path as usize).and_then(Option::as_deref_mut) else {
+        let Some(channel) = self.channels.get_mut(path) else {
             return;
         };
         (channel.owner, channel.owes_welcome) = (owner, true);
@@ -147,7 +143,7 @@ impl Shm {
     }
 
     pub(super) fn send_welcome(&mut self, path: u32) {
-        if let Some(channel) = self.channels.get_mut(path as usize).and_then(Option::as_deref_mut) {
+        if let Some(channel) = self.channels.get_mut(path) {
             let sent = Packet::Welcome { bell: self.bell_file.as_fd(), path }.send(&channel.socket);
             channel.owes_welcome = sent.is_err_and(|cause| cause.kind() == Io::WouldBlock);
         }
@@ -167,12 +163,13 @@ impl Shm {
 
     fn accept(&mut self, now: Duration) {
         for _ in 0..ACCEPTS {
-            match self.listener.accept() {
+            let Some(listener) = &self.listener else { return };
+            match listener.accept() {
                 Ok(socket) => self.greet(socket),
                 Err(cause) if cause.kind() == Io::WouldBlock => break,
                 Err(cause) => {
+                    self.poller.remove(listener);
                     self.complain("accept a local peer", &cause);
-                    self.poller.remove(&self.listener);
                     self.deaf_until = Some(now + DEAF_TIME);
                     break;
                 }
@@ -204,7 +201,7 @@ impl Shm {
             let Packet::Hello { rings, bell, path } = hello else { return Err(Io::InvalidData.into()) };
             let mut channel = self.new_channel(Role::Listener, socket, &rings)?;
             channel.their_bell = Some((BellPage::map(&bell)?, path));
-            self.install(self.vacant_path(), channel)
+            self.install(channel)
         });
         // Junk and hang-ups are the caller's affair. A lack of resources is ours.
         if let Err(cause) = installed

@@ -90,13 +90,29 @@ pub struct Param {
     pub rnr_retry_count: u8,
     /// Whether its queue pair shares a receive queue.
     pub srq: bool,
+    /// Bytes for the other side.
+    pub private_data: [u8; 16],
 }
 
 impl Param {
-    fn new(raw: &ConnParam) -> Self {
+    /// # Safety
+    /// Its private data is readable.
+    unsafe fn new(raw: &ConnParam) -> Self {
         let ConnParam { qp_num, responder_resources, initiator_depth, retry_count, rnr_retry_count, .. } =
             *raw;
-        Self { qp_num, responder_resources, initiator_depth, retry_count, rnr_retry_count, srq: raw.srq != 0 }
+        let has_data = !raw.private_data.is_null() && raw.private_data_len >= 16;
+        // SAFETY: the caller's promise, and the length has been checked.
+        let private_data =
+            if has_data { unsafe { raw.private_data.cast::<[u8; 16]>().read() } } else { [0; 16] };
+        Self {
+            qp_num,
+            responder_resources,
+            initiator_depth,
+            retry_count,
+            rnr_retry_count,
+            srq: raw.srq != 0,
+            private_data,
+        }
     }
 
     fn raw(&self) -> ConnParam {
@@ -107,6 +123,8 @@ impl Param {
             retry_count: self.retry_count,
             rnr_retry_count: self.rnr_retry_count,
             srq: self.srq.into(),
+            private_data: self.private_data.as_ptr().cast(),
+            private_data_len: 16,
             ..ConnParam::ZERO
         }
     }
