@@ -134,7 +134,6 @@ impl State {
             (RepSent, Timeout | Received(Req)) => (RepSent, Some(Rep), &[]),
             (RepSent, Received(Rtu)) => (Established, None, &[Send]),
             (RepSent, Received(Dreq)) => (DreqReceived, None, &[Send, Drain]),
-            (Established | Draining | DreqSent, Received(Rep)) => (self, Some(Rtu), &[]),
 
             (Idle, Disconnect) => (Closed, None, &[Init, Fail]),
             (ReqSent | RepSent, Disconnect) => (Closed, None, &[Fail]),
