@@ -32,6 +32,8 @@ pub(super) struct Setup {
     pub(super) is_lossy: bool,
     /// REP has come, and the link is trying the paths that it offers.
     pub(super) is_trying: bool,
+    /// REQ or REP is still in the first path's batch.
+    pub(super) must_ring: bool,
     /// An earlier attempt found the peer there.
     pub(super) was_reached: bool,
     /// The frame to send next, as a [`Message`] or zero.
@@ -167,6 +169,8 @@ impl<L: Link> Endpoint<'_, L> {
     /// Does what a connection's state calls for. Returns whether anything happened.
     #[cold]
     pub(super) fn tend(&mut self, slot: Slot) -> bool {
+        let setup = &mut self.engine.setups[slot];
+        setup.must_ring = setup.must_ring && setup.has_first && !self.link.ring(setup.first_path);
         let moved = self.engine.setups[slot].is_trying && self.take_reply(slot)
             || self.engine.due_event(slot).is_some_and(|event| self.apply(slot, event));
         let Some(message) = Message::from_code(self.engine.setups[slot].owed) else {
@@ -180,9 +184,9 @@ impl<L: Link> Endpoint<'_, L> {
         if emit(&mut self.link, path, frame.as_bytes(), 0, &mut |_| {}).is_err() {
             return moved;
         }
-        _ = self.link.ring(path);
+        let has_left = self.link.ring(path);
         let (setup, pair) = (&mut self.engine.setups[slot], &mut self.engine.pairs[slot]);
-        setup.owed = 0;
+        (setup.owed, setup.must_ring) = (0, !has_left);
         pair.note_courtesy(false);
         // On a reliable path the frame will arrive, or the path will go down.
         if !setup.is_lossy && !pair.routes.is_broken {
@@ -313,6 +317,7 @@ impl Engine<'_> {
         setup.owed != 0
             || setup.wait != 0
             || setup.is_trying
+            || setup.must_ring
             || pair.state.is_parting()
             || pair.leaving && self.due_event(slot).is_some()
     }
