@@ -34,6 +34,8 @@ pub(super) struct Setup {
     pub(super) is_trying: bool,
     /// REQ or REP is still in the first path's batch.
     pub(super) must_ring: bool,
+    /// The first path was dialled as [`Call::Again`], so its silence means that nobody is there.
+    pub(super) is_redialled: bool,
     /// An earlier attempt found the peer there.
     pub(super) was_reached: bool,
     /// The frame to send next, as a [`Message`] or zero.
@@ -225,6 +227,7 @@ impl<L: Link> Endpoint<'_, L> {
                 let nonce = self.engine.nonce();
                 let setup = &mut self.engine.setups[slot];
                 (setup.key, setup.active_nonce, setup.passive_nonce) = (address.secret(), nonce, 0);
+                setup.is_redialled = call == Call::Again;
                 self.open_paths(slot, path, Side::Active(address.contact()));
             }
             Err(Error::Busy) => self.engine.setups[slot].owed = 0,

@@ -78,9 +78,10 @@ impl<L: Link> Endpoint<'_, L> {
         let (state, setup) = (self.engine.pairs[slot].state, &mut self.engine.setups[slot]);
         let has_hung_up = matches!(cause, Error::PeerLost | Error::Disconnected);
         let is_passing = has_hung_up || cause == Error::TimedOut;
+        let may_answer = has_hung_up || is_passing && !setup.is_redialled;
         setup.was_reached |= has_hung_up;
         if self.engine.directory[slot].has_address
-            && (state == State::RepSent || state == State::ReqSent && is_passing)
+            && (state == State::RepSent || state == State::ReqSent && may_answer)
         {
             self.release_paths(slot);
             self.engine.setups[slot].start_timer(self.engine.config.first_retry);
