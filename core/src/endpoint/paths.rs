@@ -37,7 +37,7 @@ impl<L: Link> Endpoint<'_, L> {
         }
         match routes.count {
             _ if is_trying => Joined::Trying,
-            0 if self.link.info(setup.first_path).usage == Usage::Setup => Joined::No,
+            0 if routes.is_broken || self.link.info(setup.first_path).usage == Usage::Setup => Joined::No,
             _ => Joined::Yes,
         }
     }
@@ -68,9 +68,12 @@ impl<L: Link> Endpoint<'_, L> {
         let engine = &mut self.engine;
         let (pair, setup) = (&mut engine.pairs[slot], &mut engine.setups[slot]);
         let (routes, first) = (&mut pair.routes, self.link.info(setup.first_path));
-        if first.usage == Usage::Data || routes.count == 0 {
+        // So far that can only be the first path, and the connection can do without it.
+        let is_down = core::mem::take(&mut routes.is_broken);
+        setup.wait = 0;
+        if first.usage == Usage::Data && !is_down || routes.count == 0 {
             setup.has_first = !routes.add(setup.first_path);
-        } else if core::mem::take(&mut setup.is_lossy) || first.is_transient {
+        } else if core::mem::take(&mut setup.is_lossy) || first.is_transient || is_down {
             self.link.close(setup.first_path);
             setup.has_first = false;
         }
@@ -112,22 +115,41 @@ impl<L: Link> Endpoint<'_, L> {
         let (pair, setup) = (&mut self.engine.pairs[slot], &mut self.engine.setups[slot]);
         let (routes, carries_data) = (&mut pair.routes, pair.queue_pair.carries_data());
         let index = routes.all().iter().position(|&known| known == path);
-        routes.down |= index.map_or(0, |index| 1 << index);
         let was_closed = cause == Error::Disconnected;
-        // RTU comes on a data path, so the first path's end may overtake it.
-        let is_overtaking = pair.state == State::RepSent && was_closed && index.is_none();
+        if pair.state == State::RepSent && (was_closed || setup.is_lossy && index.is_none()) {
+            return self.await_rtu_elsewhere(slot, index, cause);
+        }
+        routes.down |= index.map_or(0, |index| 1 << index);
         if pair.state == State::Closed {
             self.release_paths(slot);
-        } else if routes.down.trailing_ones() >= routes.count.into() || !(carries_data || is_overtaking) {
+        } else if routes.down.trailing_ones() >= routes.count.into() || !carries_data {
             self.lose(slot, cause);
-        } else if index.is_none() && carries_data && cause != Error::PeerLost {
+        } else if index.is_none() && cause != Error::PeerLost {
             // A witness that is dismissed or cut off says nothing of the peer.
             self.link.close(path);
             setup.has_first = false;
-        } else if !(was_closed && carries_data || core::mem::replace(&mut routes.is_broken, true)) {
+        } else if !(was_closed || core::mem::replace(&mut routes.is_broken, true)) {
             setup.start_timer(self.engine.config.max_retry);
             self.engine.schedule(slot);
         }
+    }
+
+    /// A path has ended before RTU, which another may still bring: the peer may hold the connection to be
+    /// made. It has no credit yet, so nothing else can have been lost.
+    fn await_rtu_elsewhere(&mut self, slot: Slot, offered: Option<usize>, cause: Error) {
+        let (routes, setup) = (&mut self.engine.pairs[slot].routes, &mut self.engine.setups[slot]);
+        if let Some(index) = offered {
+            self.link.close(routes.paths[index]);
+            routes.count -= 1;
+            routes.paths[index] = routes.paths[usize::from(routes.count)];
+        } else {
+            routes.is_broken = true;
+            setup.start_timer(self.engine.config.max_retry);
+        }
+        if routes.count == 0 && (routes.is_broken || setup.is_lossy) {
+            self.lose(slot, cause);
+        }
+        self.engine.schedule(slot);
     }
 
     /// The other paths have had time to bring what the peer sent before one broke.
