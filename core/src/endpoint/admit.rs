@@ -90,7 +90,7 @@ impl<L: Link> Endpoint<'_, L> {
         }
         // Without a data path the peer still needs REP, to find that out for itself.
         if !has_data_path {
-            if port != 0 {
+            if port != 0 && !self.engine.setups[slot].is_lossy {
                 self.end(slot, Event::Reject, Error::Unreachable);
             }
             self.serve(slot);
