@@ -32,6 +32,9 @@ fn finish(
 }
 
 pub(crate) fn scenario(world: &mut World) {
+    if let Some(datagrams) = &mut world.network.borrow_mut().weather.datagrams {
+        datagrams.reach_listeners = true;
+    }
     let (address, mut accepted) = (world.at(SERVER).address(), Vec::new());
     let is_open = world.rng.bool();
     world

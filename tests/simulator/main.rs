@@ -3,35 +3,61 @@
 //! A seed decides everything: the kind of paths, the capacities, the traffic and the faults. A failure
 //! prints its seed, and `SEED=n cargo test --test simulator` runs that one alone.
 
+mod batch;
 mod connections;
 mod link;
 mod messages;
 mod network;
 mod remote;
 mod removals;
+mod weather;
 mod world;
+
+use std::collections::BTreeMap;
 
 use doorbell_core::{Counter, Error, Label, Match};
 
 use crate::messages::Messages;
 use crate::remote::Accesses;
+use crate::weather::Seen;
 use crate::world::{EMPTY, World};
 
 const SEEDS: u64 = if cfg!(feature = "full") { 20_000 } else { 1_000 };
 
-/// Runs a scenario with each seed, and returns the counters of all runs together.
-fn with_each_seed(scenario: impl Fn(&mut World)) -> impl Fn(Counter) -> u64 {
+/// What all runs of a scenario have exercised. One seed alone is taken to have exercised everything.
+struct Totals {
+    is_one_seed: bool,
+    counters: Vec<u64>,
+    /// The number of seeds that saw each.
+    seen: BTreeMap<Seen, u64>,
+}
+
+impl Totals {
+    fn of(&self, counter: Counter) -> u64 {
+        if self.is_one_seed { u64::MAX } else { self.counters[counter as usize] }
+    }
+
+    fn assert_seen(&self, all: &[Seen]) {
+        for seen in all.iter().filter(|_| !self.is_one_seed) {
+            let seeds = self.seen.get(seen).copied().unwrap_or(0);
+            assert!(seeds > SEEDS / 50, "only {seeds} seeds exercised {seen:?}");
+        }
+    }
+}
+
+fn with_each_seed(scenario: impl Fn(&mut World)) -> Totals {
     let only = std::env::var("SEED").ok().map(|seed| seed.parse().expect("SEED is a number"));
-    let mut totals = vec![0u64; Counter::ALL.len()];
+    let (mut counters, mut seen) = (vec![0u64; Counter::ALL.len()], BTreeMap::new());
     for seed in only.map_or(0..SEEDS, |seed| seed..seed + 1) {
         let mut world = World::new(seed);
         scenario(&mut world);
-        totals
+        counters
             .iter_mut()
             .zip(Counter::ALL)
             .for_each(|(total, &counter)| *total = total.saturating_add(world.count(counter)));
+        world.network.borrow().seen.iter().for_each(|&what| *seen.entry(what).or_default() += 1);
     }
-    move |counter| if only.is_some() { u64::MAX } else { totals[counter as usize] }
+    Totals { is_one_seed: only.is_some(), counters, seen }
 }
 
 /// Random messages and remote accesses between all nodes. `disturb` is called between the steps.
@@ -74,8 +100,13 @@ fn everything_arrives_once_and_in_order() {
     });
     use Counter::*;
     for counter in [Unexpected, Early, Announced, BytesDirect, CreditStalls, Retries, Puts, Gets, Atomics] {
-        assert!(total(counter) > SEEDS, "the seeds hardly exercised {counter:?}");
+        assert!(total.of(counter) > SEEDS, "the seeds hardly exercised {counter:?}");
     }
+    use Seen::*;
+    total.assert_seen(&[Redial, DataSocket, LastResort, Witness, Dismissal]);
+    total.assert_seen(&[TrialPassed, TrialFailed, SomeLanes, FallBack]);
+    total.assert_seen(&[RingLagged, SendHeld, LateRead, PartPlaced, PartCopied, PartSplit]);
+    total.assert_seen(&[InlineWrite, InlineFlush, DatagramTimedOut, Disconnected, Lingered]);
 }
 
 #[test]
@@ -89,7 +120,8 @@ fn a_killed_peer_fails_only_what_depends_on_it() {
         });
         finish_and_verify(world, traffic);
     });
-    assert!(total(Counter::PeersLost) > SEEDS / 2);
+    assert!(total.of(Counter::PeersLost) > SEEDS / 2);
+    total.assert_seen(&[Seen::PeerLost, Seen::TimedOut, Seen::Unreachable, Seen::Shut]);
 }
 
 /// Nothing can be said of the data then, but no endpoint may panic, lose a request or misuse the link.
@@ -104,7 +136,7 @@ fn garbled_frames_do_no_harm() {
         accesses.collect(world);
         assert!(messages.is_idle() && accesses.is_idle(), "a request outlived its endpoint's end");
     });
-    assert!(total(Counter::BadFrames) > SEEDS / 4);
+    assert!(total.of(Counter::BadFrames) > SEEDS / 4);
 }
 
 #[test]
@@ -121,7 +153,7 @@ fn closing_in_the_middle_of_traffic_completes_every_request() {
 
 #[test]
 fn listeners_accept_reject_and_disconnect() {
-    assert!(with_each_seed(connections::scenario)(Counter::Retries) > SEEDS);
+    assert!(with_each_seed(connections::scenario).of(Counter::Retries) > SEEDS);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use doorbell_core::{Error, Label, Match, Request, Started, Status, Until};
 
+use crate::weather::Seen;
 use crate::world::{Loan, World};
 
 /// Bytes after each receive buffer, which must stay as they are.
@@ -100,8 +101,24 @@ impl Messages {
             world.peer(from, to),
             loan.lend(world, len, true),
         );
+        let (is_posted, unrung) = (world.rng.bool(), world.link(from).unrung());
+        let endpoint = world.at(from);
         // SAFETY: the loan is kept for the rest of the run.
-        let progress = match unsafe { world.at(from).send(peer, label, buffer) } {
+        let started = unsafe {
+            if is_posted {
+                endpoint.post_send(peer, label, buffer)
+            } else {
+                endpoint.send(peer, label, buffer)
+            }
+        };
+        if world.link(from).unrung() > unrung {
+            assert!(is_posted && matches!(started, Ok(Started::Pending(_))), "a send was not rung for");
+            world.network.borrow_mut().note(Seen::SendHeld);
+        }
+        if started == Ok(Started::Done(())) {
+            world.link(from).assert_has_left(&loan.bytes);
+        }
+        let progress = match started {
             Ok(Started::Pending(request)) => Progress::Pending(request),
             Err(Error::TooManyRequests) => return world.take_back(&loan),
             result => {
@@ -181,16 +198,21 @@ impl Messages {
 
     /// Takes the requests that are complete.
     pub(crate) fn collect(&mut self, world: &mut World) {
-        let sends = self.sends.iter_mut().map(|send| (send.from, &send.loan, &mut send.progress));
-        for (node, loan, progress) in sends.chain(
-            self.receives.iter_mut().map(|receive| (receive.node, &receive.loan, &mut receive.progress)),
-        ) {
+        let sends = self.sends.iter_mut().map(|send| (send.from, &send.loan, &mut send.progress, true));
+        let receives = self
+            .receives
+            .iter_mut()
+            .map(|receive| (receive.node, &receive.loan, &mut receive.progress, false));
+        for (node, loan, progress, is_send) in sends.chain(receives) {
             if let Progress::Pending(request) = *progress
                 && !world.is_dead(node)
                 && let Some(status) = world.take(node, request)
             {
                 *progress = Progress::Over(status.outcome.result(), Some(status));
                 world.take_back(loan);
+                if is_send && status.outcome.result().is_ok() && !world.is_garbling() {
+                    world.link(node).assert_has_left(&loan.bytes);
+                }
             }
         }
     }

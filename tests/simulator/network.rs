@@ -1,73 +1,75 @@
 //! The simulated network: ends of paths, and what is on its way between them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use doorbell_core::link::{Delivery, Owner, Shortcut, Transfer, TransferId};
+use doorbell_core::link::{Custody, Delivery, Owner, Shortcut, Transfer, TransferId};
 use doorbell_core::ticket::{TICKETS, Ticket};
 use doorbell_core::{Access, Error};
 
-/// No frame or transfer takes longer.
-pub(crate) const MAX_DELAY: Duration = Duration::from_micros(3000);
+use crate::batch::Batch;
+use crate::weather::{MAX_DELAY, Seen, Weather};
 
-/// What a seed has chosen for the data paths. Connection frames always go by a lossy one.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Weather {
-    pub(crate) paths: usize,
-    pub(crate) delivery: Delivery,
-    pub(crate) shortcut: Shortcut,
-    pub(crate) shortcut_from: usize,
-    pub(crate) second_path_from: usize,
-    pub(crate) max_frame: usize,
-    /// Frames and transfers that a path has room for.
-    pub(crate) depth: usize,
-    pub(crate) loss: f32,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Datagram,
+    Socket,
+    Lane(usize),
 }
 
-impl Weather {
-    pub(crate) fn choose(rng: &mut fastrand::Rng) -> Self {
-        let (paths, delivery, shortcut) = match rng.u8(..8) {
-            0 => (1, Delivery::Ordered, Shortcut::None),
-            1 | 2 => (1, Delivery::Ordered, Shortcut::Mapped),
-            3 => (2, Delivery::Ordered, Shortcut::None),
-            4 => (2, Delivery::Ordered, Shortcut::Device),
-            5 => (2, Delivery::Reliable, Shortcut::None),
-            _ => (2, Delivery::Reliable, Shortcut::Device),
-        };
-        let (shortcut_from, second_path_from) = (rng.usize(32..5000), rng.usize(1..100));
-        let (max_frame, depth, loss) = (rng.usize(320..9000), rng.usize(1..40), rng.f32() * 0.4);
-        Self { paths, delivery, shortcut, shortcut_from, second_path_from, max_frame, depth, loss }
-    }
+/// Whether a lane is known to lead to its other end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Proof {
+    Untried,
+    /// A trial runs until then.
+    Due(Duration),
+    Given,
 }
 
 /// One end of a path.
 pub(crate) struct End {
     pub(crate) node: usize,
     pub(crate) owner: Owner,
-    /// Which data path it is, or `None` for the lossy one.
-    pub(crate) lane: Option<usize>,
+    pub(crate) kind: Kind,
     pub(crate) remote: Option<usize>,
     /// The node that a dialler's frames go to while no end there takes them.
     pub(crate) dialled: Option<usize>,
+    /// The end that a lane was offered over.
+    pub(crate) first: Option<usize>,
+    pub(crate) proof: Proof,
+    pub(crate) is_established: bool,
     pub(crate) is_closed: bool,
     pub(crate) is_shut: bool,
     pub(crate) is_reported: bool,
-    /// What it has posted that the device still holds.
-    pub(crate) in_flight: usize,
+    /// Its frames that the peer has not taken, and those among them that have landed there.
+    pub(crate) frames: usize,
+    pub(crate) landed: usize,
+    pub(crate) transfers: usize,
     pub(crate) last_arrival: Duration,
-    pub(crate) batched: Vec<Vec<u8>>,
+    pub(crate) last_heard: Duration,
+    pub(crate) batch: Batch,
     pub(crate) tickets: Rc<[Ticket; TICKETS as usize]>,
 }
 
-enum Cargo {
+/// A frame, or some bytes of a lent one.
+#[derive(Clone)]
+pub(crate) enum Packet {
     Frame(Vec<u8>),
-    Transfer(Transfer),
+    Part { header: Vec<u8>, done: usize, left: usize, bytes: Vec<u8> },
+}
+
+enum Cargo {
+    Packet(Packet),
+    /// With the copy of what it writes, if the device took one.
+    Transfer(Transfer, Option<Vec<u8>>),
+    /// Wakes the end's node.
+    Alarm,
 }
 
 pub(crate) enum News {
-    Frame { from: usize, bytes: Vec<u8> },
+    Packet { from: usize, packet: Packet },
     Transferred { from: usize, id: TransferId, result: Result<(), Error> },
 }
 
@@ -92,6 +94,7 @@ pub(crate) struct Network {
     pub(crate) openings: BTreeMap<u64, Opening>,
     /// The buffers of unfinished operations, by start. Devices and peers may touch only these and regions.
     pub(crate) lent: BTreeMap<usize, usize>,
+    pub(crate) seen: BTreeSet<Seen>,
     on_the_way: BTreeMap<(Duration, u64), (usize, Cargo)>,
     serial: u64,
 }
@@ -109,6 +112,7 @@ impl Network {
             has_news: vec![false; nodes],
             openings: BTreeMap::new(),
             lent: BTreeMap::new(),
+            seen: BTreeSet::new(),
             on_the_way: BTreeMap::new(),
             serial: 0,
         }
@@ -119,22 +123,45 @@ impl Network {
         self.serial
     }
 
-    pub(crate) fn open_end(&mut self, node: usize, owner: Owner, lane: Option<usize>) -> usize {
+    pub(crate) fn note(&mut self, seen: Seen) {
+        self.seen.insert(seen);
+    }
+
+    pub(crate) fn open_end(&mut self, node: usize, owner: Owner, kind: Kind) -> usize {
         self.ends.push(End {
             node,
             owner,
-            lane,
+            kind,
             remote: None,
             dialled: None,
+            first: None,
+            proof: if matches!(kind, Kind::Lane(_)) { Proof::Untried } else { Proof::Given },
+            is_established: false,
             is_closed: false,
             is_shut: false,
             is_reported: false,
-            in_flight: 0,
+            frames: 0,
+            landed: 0,
+            transfers: 0,
             last_arrival: Duration::ZERO,
-            batched: Vec::new(),
+            last_heard: Duration::ZERO,
+            batch: Batch::default(),
             tickets: Rc::default(),
         });
+        self.hear(self.ends.len() - 1);
         self.ends.len() - 1
+    }
+
+    /// Starts a datagram end's time of silence afresh.
+    pub(crate) fn hear(&mut self, end: usize) {
+        if let Some(datagrams) = self.weather.datagrams.filter(|_| self.ends[end].kind == Kind::Datagram) {
+            self.ends[end].last_heard = self.now;
+            self.wake_at(end, self.now + datagrams.silence);
+        }
+    }
+
+    pub(crate) fn wake_at(&mut self, end: usize, when: Duration) {
+        self.schedule(when, end, Cargo::Alarm);
     }
 
     pub(crate) fn wake_all(&mut self) {
@@ -146,32 +173,45 @@ impl Network {
         end.is_closed || end.is_shut || self.is_dead[end.node]
     }
 
-    /// Whether the other end has gone and all that it sent has been taken.
-    pub(crate) fn is_down(&self, end: usize) -> bool {
-        match self.ends[end].remote {
-            // A lossy path is closed when a data path takes over, which its other end does not see.
-            Some(_) if self.ends[end].lane.is_none() && self.is_joined(end) => false,
-            Some(remote) => self.has_ended(remote) && self.ends[remote].in_flight == 0,
-            None => self.ends[end].dialled.is_some_and(|node| self.is_dead[node]),
+    pub(crate) fn is_full(&self, end: usize) -> bool {
+        let end = &self.ends[end];
+        end.kind != Kind::Datagram && end.frames + end.transfers + end.batch.len() >= self.weather.depth
+    }
+
+    /// Why an end is down, if it is.
+    pub(crate) fn cause(&self, end: usize) -> Option<(Error, Seen)> {
+        let (end, weather) = (&self.ends[end], &self.weather);
+        let remote = end.remote.map(|remote| &self.ends[remote]);
+        if end.kind == Kind::Datagram {
+            let is_silent = self.now >= end.last_heard + weather.datagrams?.silence;
+            return is_silent.then_some((Error::TimedOut, Seen::DatagramTimedOut));
+        }
+        // Only a peer can give up its mapping.
+        if end.is_shut && weather.lanes.shortcut != Shortcut::Mapped {
+            return remote.is_none_or(|remote| remote.landed == 0).then_some((Error::PeerLost, Seen::Shut));
+        }
+        let silence = weather.deaths_are_silent.then_some((Error::TimedOut, Seen::TimedOut));
+        let Some(remote) = remote else {
+            let refusal = silence.unwrap_or((Error::Unreachable, Seen::Unreachable));
+            return self.is_dead[end.dialled?].then_some(refusal);
+        };
+        let has_witness = end.first.is_some_and(|first| self.is_open_socket(first));
+        if remote.frames != 0 || end.proof != Proof::Given || remote.proof != Proof::Given {
+            None
+        } else if remote.is_closed || remote.is_shut {
+            Some((Error::Disconnected, Seen::Disconnected))
+        } else if !self.is_dead[remote.node] || has_witness && weather.lanes.trust_witness {
+            None
+        } else {
+            silence.or(Some((Error::PeerLost, Seen::PeerLost)))
         }
     }
 
-    /// Whether the peer has joined a data path of the connection that this end belongs to.
-    fn is_joined(&self, end: usize) -> bool {
-        let End { node, owner, .. } = self.ends[end];
-        let is_sibling = |other: &End| (other.node, other.owner) == (node, owner) && !other.is_closed;
-        let lanes = self
-            .ends
-            .iter()
-            .enumerate()
-            .skip(end)
-            .filter(|(_, lane)| lane.lane.is_some() && is_sibling(lane));
-        lanes
-            .into_iter()
-            .any(|(index, lane)| lane.remote.is_some_and(|remote| self.ends[remote].remote == Some(index)))
+    pub(crate) fn is_open_socket(&self, end: usize) -> bool {
+        self.ends[end].kind == Kind::Socket && !self.ends[end].is_closed
     }
 
-    pub(crate) fn post_frame(&mut self, from: usize, mut bytes: Vec<u8>) {
+    pub(crate) fn garble(&mut self, bytes: &mut Vec<u8>) {
         if self.garbles && self.rng.u32(..60) == 0 {
             let (at, cut) = (self.rng.usize(..bytes.len().min(56)), self.rng.usize(..bytes.len()));
             match self.rng.u8(..4) {
@@ -180,30 +220,58 @@ impl Network {
                 _ => bytes[at] ^= 1 << self.rng.u8(..8),
             }
         }
-        let lossy = self.ends[from].lane.is_none();
-        let copies =
-            if lossy { (0..2).filter(|_| self.rng.f32() > self.weather.loss + 0.3).count() } else { 1 };
-        for _ in 0..copies {
-            self.post(from, Cargo::Frame(bytes.clone()));
+    }
+
+    pub(crate) fn post_packet(&mut self, from: usize, packet: Packet) {
+        let Some(datagrams) = self.weather.datagrams.filter(|_| self.ends[from].kind == Kind::Datagram)
+        else {
+            return self.post_once(from, packet);
+        };
+        for _ in 0..2 {
+            if self.rng.f32() > datagrams.loss {
+                self.post_once(from, packet.clone());
+            }
         }
     }
 
-    pub(crate) fn post_transfer(&mut self, from: usize, transfer: Transfer) {
-        self.post(from, Cargo::Transfer(transfer));
-    }
-
-    fn post(&mut self, from: usize, cargo: Cargo) {
-        let longest = if self.rng.u8(..10) == 0 { MAX_DELAY.as_micros() as u64 } else { 20 };
-        let mut arrival = self.now + Duration::from_micros(self.rng.u64(..longest));
+    fn post_once(&mut self, from: usize, packet: Packet) {
+        let (mut arrival, is_ordered) = (self.soon(), self.delivery(from) == Delivery::Ordered);
         let end = &mut self.ends[from];
-        if end.lane.is_some()
-            && self.weather.delivery == Delivery::Ordered
-            && matches!(cargo, Cargo::Frame(_))
-        {
+        if is_ordered {
             arrival = arrival.max(end.last_arrival);
             end.last_arrival = arrival;
         }
-        end.in_flight += 1;
+        end.frames += 1;
+        self.schedule(arrival, from, Cargo::Packet(packet));
+    }
+
+    pub(crate) fn delivery(&self, end: usize) -> Delivery {
+        match self.ends[end].kind {
+            Kind::Datagram => Delivery::Lossy,
+            Kind::Socket => Delivery::Ordered,
+            Kind::Lane(_) => self.weather.lanes.delivery,
+        }
+    }
+
+    pub(crate) fn post_transfer(&mut self, from: usize, transfer: Transfer) -> Custody {
+        let is_inline = transfer.access == Access::WRITE && transfer.len < self.weather.lanes.inline;
+        let (copy, arrival) = (is_inline.then(|| self.read_lent(transfer.local, transfer.len)), self.soon());
+        self.ends[from].transfers += 1;
+        self.schedule(arrival, from, Cargo::Transfer(transfer, copy));
+        if !is_inline {
+            return Custody::Device;
+        }
+        self.note(Seen::InlineWrite);
+        Custody::Owner
+    }
+
+    /// A moment that is mostly near, and now and then far.
+    pub(crate) fn soon(&mut self) -> Duration {
+        let longest = if self.rng.u8(..10) == 0 { MAX_DELAY.as_micros() as u64 } else { 20 };
+        self.now + Duration::from_micros(self.rng.u64(..longest))
+    }
+
+    fn schedule(&mut self, arrival: Duration, from: usize, cargo: Cargo) {
         let serial = self.serial();
         self.on_the_way.insert((arrival, serial), (from, cargo));
     }
@@ -218,16 +286,20 @@ impl Network {
         while let Some(due) = self.on_the_way.first_entry().filter(|entry| entry.key().0 <= now) {
             let (from, cargo) = due.remove();
             let End { node, remote, dialled, .. } = self.ends[from];
-            let (to, news) = match cargo {
-                Cargo::Frame(bytes) => (
-                    remote.map(|end| self.ends[end].node).or(dialled).expect("a joined path"),
-                    News::Frame { from, bytes },
-                ),
-                Cargo::Transfer(transfer) => {
-                    (node, News::Transferred { from, id: transfer.id, result: self.copy(from, &transfer) })
+            let to = match cargo {
+                Cargo::Packet(packet) => {
+                    let to = remote.map(|end| self.ends[end].node).or(dialled).expect("a joined path");
+                    self.ends[from].landed += 1;
+                    self.inboxes[to].push_back(News::Packet { from, packet });
+                    to
                 }
+                Cargo::Transfer(transfer, copy) => {
+                    let result = self.copy(from, &transfer, copy);
+                    self.inboxes[node].push_back(News::Transferred { from, id: transfer.id, result });
+                    node
+                }
+                Cargo::Alarm => node,
             };
-            self.inboxes[to].push_back(news);
             self.has_news[to] = true;
         }
     }
@@ -258,9 +330,18 @@ impl Network {
         );
     }
 
-    fn copy(&mut self, from: usize, transfer: &Transfer) -> Result<(), Error> {
+    pub(crate) fn read_lent(&self, start: *mut u8, len: usize) -> Vec<u8> {
+        self.assert_lent(start, len);
+        // SAFETY: the range was just found to be in a live buffer, and an empty one has a real address too.
+        unsafe { std::slice::from_raw_parts(start, len) }.to_vec()
+    }
+
+    fn copy(&mut self, from: usize, transfer: &Transfer, mut copy: Option<Vec<u8>>) -> Result<(), Error> {
         let Transfer { window, local, len, access, .. } = *transfer;
-        self.assert_lent(local, len);
+        if copy.is_none() {
+            self.assert_lent(local, len);
+        }
+        let local = copy.as_mut().map_or(local, Vec::as_mut_ptr);
         let theirs =
             self.locate(from, window.name.get(), window.start.get(), len, access).ok_or(Error::PeerLost)?;
         if self.openings[&window.name.get()].is_message {

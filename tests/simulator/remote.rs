@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use doorbell_core::{Access, Atomic, AtomicOp, Error, Region, RegionInfo, Remote, Request, Signal, Started};
 
+use crate::weather::Seen;
 use crate::world::{Loan, World};
 
 const KEY: u64 = 77;
@@ -25,7 +26,8 @@ enum Expect {
     Bytes(Vec<u8>),
     Value(u64),
     Attached,
-    Flushed,
+    /// With the number of operations before it.
+    Flushed(usize),
 }
 
 /// One initiator's dealings with one target.
@@ -33,6 +35,9 @@ struct Dealings {
     from: usize,
     to: usize,
     remote: Remote,
+    /// Its part of the target's region.
+    part: *const [u8],
+    started: usize,
     /// What its part should hold once all has landed.
     shadow: Vec<u8>,
     unfenced: Vec<Range<usize>>,
@@ -82,6 +87,11 @@ impl Accesses {
                 from,
                 to,
                 remote,
+                part: std::ptr::slice_from_raw_parts(
+                    self.regions[to].cast::<u8>().wrapping_add(part(from)),
+                    FREE.end,
+                ),
+                started: 0,
                 shadow,
                 unfenced: Vec::new(),
                 pending: Vec::new(),
@@ -196,7 +206,8 @@ impl Dealings {
             world.take_back(&loan);
             return false;
         }
-        self.is_flushed = matches!(expect, Expect::Flushed);
+        self.is_flushed = matches!(expect, Expect::Flushed(_));
+        self.started += 1;
         match started {
             Ok(Started::Pending(request)) => self.pending.push((request, loan, expect)),
             Ok(Started::Done(value)) => self.judge(world, Ok(value), &loan, &expect),
@@ -212,6 +223,15 @@ impl Dealings {
             _ if world.is_garbling() || world.is_dead(self.to) || world.excuse.is_some() => {}
             (Ok(_), Expect::Bytes(bytes)) => assert!(loan.bytes == *bytes, "a get read the wrong bytes"),
             (Ok(value), Expect::Value(expected)) => assert_eq!(value, Some(*expected)),
+            // Later accesses would be in the shadow, and need not have landed.
+            (Ok(_), &Expect::Flushed(before)) if before + 1 == self.started => {
+                // SAFETY: the regions outlive the dealings, and no endpoint runs while this is borrowed.
+                assert!(unsafe { &*self.part } == self.shadow, "a flush was done before an access");
+                let mut network = world.network.borrow_mut();
+                if self.remote.is_direct() && network.seen.contains(&Seen::InlineWrite) {
+                    network.note(Seen::InlineFlush);
+                }
+            }
             (Ok(_), Expect::Attached) => {
                 self.remote =
                     self.remote.described_by(&zerocopy::FromBytes::read_from_bytes(&loan.bytes).unwrap())
@@ -247,7 +267,7 @@ impl Dealings {
 
     fn flush(&mut self, world: &mut World) {
         let from = self.from;
-        self.start(world, (Vec::new(), true), Expect::Flushed, |world, remote, _, _| {
+        self.start(world, (Vec::new(), true), Expect::Flushed(self.started), |world, remote, _, _| {
             world.at(from).flush(remote.peer())
         });
     }

@@ -10,7 +10,8 @@ use doorbell_core::{Buffer, Capacity, Config, Counter, Counters, Endpoint, Error
 use doorbell_core::{RegionSlot, Regions, Request, Started, Status};
 
 use crate::link::SimLink;
-use crate::network::{MAX_DELAY, Network};
+use crate::network::Network;
+use crate::weather::MAX_DELAY;
 
 /// No scenario takes this many steps unless it is stuck.
 const MAX_STEPS: usize = 2_000_000;
@@ -139,6 +140,10 @@ impl World {
     pub(crate) fn at(&mut self, node: usize) -> &mut Endpoint<'static, Both<SimLink, Loopback<'static>>> {
         self.nodes[node].is_awake = true;
         &mut self.nodes[node].endpoint
+    }
+
+    pub(crate) fn link(&self, node: usize) -> &SimLink {
+        &self.nodes[node].endpoint.link().first
     }
 
     /// The handle that `node` has for `other`. Addresses are added as late as possible.
