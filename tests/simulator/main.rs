@@ -5,6 +5,7 @@
 
 mod batch;
 mod connections;
+mod crowd;
 mod link;
 mod messages;
 mod network;
