@@ -81,6 +81,7 @@ impl Engine<'_> {
         while let Some(id) = next {
             let op = &mut self.ops[id];
             (next, op.phase) = (op.links().next.get(), Phase::Done);
+            let outcome = if op.flags.contains(Flags::CONFIRMED) { Outcome::OK } else { outcome };
             if op.flags.intersects(Flags::DETACHED | Flags::NOTIFY) || outcome != Outcome::OK {
                 self.complete(id, outcome);
             }

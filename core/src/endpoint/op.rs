@@ -71,6 +71,8 @@ bitflags::bitflags! {
         const WORKING = 32;
         /// Nobody holds its request, so it is freed when it completes.
         const DETACHED = 64;
+        /// A receive that has confirmed its message, and has it even if that frame never leaves.
+        const CONFIRMED = 128;
     }
 }
 

@@ -56,6 +56,7 @@ impl<L: Link> Endpoint<'_, L> {
                 let outcome = if truncated { Outcome::OK } else { op.outcome };
                 self.send_control(slot, &Finished { token: token.into(), value: 0.into(), outcome })?;
                 self.engine.join_batch(slot, id);
+                self.engine.ops[id].flags |= Flags::CONFIRMED;
                 self.engine.work[id].marks.remove(Marks::CONFIRM);
                 self.engine.move_to(id, Phase::Waiting);
                 self.engine.check_received(id);
