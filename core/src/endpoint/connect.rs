@@ -79,6 +79,11 @@ impl<L: Link> Endpoint<'_, L> {
         let engine = &mut self.engine;
         let slot = engine.slot_for_id(address)?;
         engine.directory.list(slot, Listed::Nowhere);
+        // A request of its own that came to nothing is no reason not to dial it.
+        let is_unused = !engine.directory[slot].has_address && !engine.setups[slot].was_established;
+        if is_unused && engine.pairs[slot].state == State::Closed {
+            engine.reset(slot);
+        }
         let known = &mut engine.directory[slot];
         (known.address, known.has_address, known.kept) = (*address, true, true);
         engine.directory.peer(slot)

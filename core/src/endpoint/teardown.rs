@@ -88,10 +88,6 @@ impl<L: Link> Endpoint<'_, L> {
             self.apply(slot, Event::Interrupted);
             return;
         }
-        if state == State::RepSent && setup.port == 0 {
-            // Nobody has its handle, and the failure must not stick to an address that is added later.
-            self.engine.directory.forget(slot);
-        }
         let cause = match state {
             // A peer that hangs up after its goodbye has merely not waited for the last word.
             State::DreqReceived | State::DrepReceived if is_passing => Error::Disconnected,
