@@ -143,7 +143,7 @@ impl<L: Link> Endpoint<'_, L> {
             routes.count -= 1;
             routes.paths[index] = routes.paths[usize::from(routes.count)];
         } else {
-            routes.is_broken = true;
+            (routes.is_broken, setup.is_overdue) = (true, false);
             setup.start_timer(self.engine.config.max_retry);
         }
         if routes.count == 0 && (routes.is_broken || setup.is_lossy) {
@@ -154,12 +154,16 @@ impl<L: Link> Endpoint<'_, L> {
 
     /// The other paths have had time to bring what the peer sent before one broke.
     pub(super) fn give_up_paths(&mut self, slot: Slot) {
-        let pair = &self.engine.pairs[slot];
-        if !pair.queue_pair.carries_data() {
-            return self.lose(slot, Error::PeerLost);
+        let (pair, setup) = (&self.engine.pairs[slot], &mut self.engine.setups[slot]);
+        if pair.queue_pair.carries_data() {
+            setup.wait = 0;
+            pair.routes.all().iter().for_each(|&path| self.link.shut(path));
+        } else if core::mem::replace(&mut setup.is_overdue, true) {
+            self.lose(slot, Error::PeerLost);
+        } else {
+            // RTU may have come while the owner was busy.
+            setup.start_timer(self.engine.config.first_retry);
         }
-        self.engine.setups[slot].wait = 0;
-        pair.routes.all().iter().for_each(|&path| self.link.shut(path));
     }
 
     /// Closes a connection's paths, unless the peer may still be writing through the first of them.

@@ -36,6 +36,8 @@ pub(super) struct Setup {
     pub(super) must_ring: bool,
     /// The first path was dialled as [`Call::Again`], so its silence means that nobody is there.
     pub(super) is_redialled: bool,
+    /// The time for RTU to outlive the first path is up, but for one more poll.
+    pub(super) is_overdue: bool,
     /// An earlier attempt found the peer there.
     pub(super) was_reached: bool,
     /// The frame to send next, as a [`Message`] or zero.
