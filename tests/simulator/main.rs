@@ -9,6 +9,7 @@ mod crowd;
 mod link;
 mod messages;
 mod network;
+mod paths;
 mod remote;
 mod removals;
 mod weather;
@@ -155,6 +156,21 @@ fn closing_in_the_middle_of_traffic_completes_every_request() {
 #[test]
 fn listeners_accept_reject_and_disconnect() {
     assert!(with_each_seed(connections::scenario).of(Counter::Retries) > SEEDS);
+}
+
+#[test]
+fn a_peer_without_a_data_path_is_unreachable() {
+    with_each_seed(paths::none_for_data).assert_seen(&[Seen::TrialFailed, Seen::Redial]);
+}
+
+#[test]
+fn a_caller_that_closes_once_it_is_connected_says_goodbye() {
+    with_each_seed(paths::closed_once_made).assert_seen(&[Seen::Lingered, Seen::Disconnected]);
+}
+
+#[test]
+fn a_peer_that_is_busy_while_a_connection_is_made_is_waited_for() {
+    with_each_seed(paths::busy_while_made).assert_seen(&[Seen::DatagramTimedOut, Seen::Redial]);
 }
 
 #[test]

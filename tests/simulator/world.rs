@@ -125,6 +125,8 @@ pub(crate) struct World {
     pub(crate) nodes: Vec<Node>,
     /// An error that any operation may end with from now on.
     pub(crate) excuse: Option<Error>,
+    /// A node that makes no call, and until when.
+    busy: Option<(usize, Duration)>,
 }
 
 impl World {
@@ -133,7 +135,7 @@ impl World {
         let count = rng.usize(2..5);
         let network = Rc::new(RefCell::new(Network::new(rng.fork(), count)));
         let nodes = (0..count).map(|number| Node::new(number, &network, &mut rng)).collect();
-        Self { seed, rng, network, nodes, excuse: None }
+        Self { seed, rng, network, nodes, excuse: None, busy: None }
     }
 
     /// A node's endpoint, for a call by its owner.
@@ -222,7 +224,8 @@ impl World {
     /// neither news nor a timer due, so work that its engine forgot shows up as a hang.
     /// Returns false if nothing will ever happen again.
     pub(crate) fn step(&mut self) -> bool {
-        let (live, now) = (self.live_nodes(), self.network.borrow().now);
+        let (mut live, now) = (self.live_nodes(), self.network.borrow().now);
+        live.retain(|&node| self.busy.is_none_or(|(busy, _)| node != busy));
         let deadline = |node: usize| self.nodes[node].endpoint.next_deadline();
         let is_due = |&node: &usize| {
             self.nodes[node].is_awake
@@ -230,8 +233,8 @@ impl World {
                 || deadline(node).is_some_and(|due| due <= now)
         };
         let due: Vec<_> = live.iter().copied().filter(is_due).collect();
-        let next =
-            live.iter().filter_map(|&node| deadline(node)).chain(self.network.borrow().next_arrival()).min();
+        let timers = live.iter().filter_map(|&node| deadline(node)).chain(self.busy.map(|(_, until)| until));
+        let next = timers.chain(self.network.borrow().next_arrival()).min();
         let Some(number) = self.rng.choice(due) else {
             return next.inspect(|&next| self.network.borrow_mut().advance_to(next)).is_some();
         };
@@ -241,6 +244,14 @@ impl World {
         node.endpoint.link().first.assert_rung();
         self.network.borrow_mut().advance_to(now + Duration::from_micros(self.rng.u64(..3)));
         true
+    }
+
+    /// Runs the other nodes alone for this long.
+    pub(crate) fn keep_busy(&mut self, node: usize, time: Duration) {
+        let until = self.network.borrow().now + time;
+        self.busy = Some((node, until));
+        while self.network.borrow().now < until && self.step() {}
+        self.busy = None;
     }
 
     /// Steps until `done`, which may itself make calls.

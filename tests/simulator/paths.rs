@@ -1,0 +1,69 @@
+//! Connections whose paths end, or prove useless, while they are being made.
+
+use std::time::Duration;
+
+use doorbell_core::connection::State;
+use doorbell_core::link::Usage;
+use doorbell_core::{Admission, Error, Label, Queue, Until};
+
+use crate::weather::MAX_DELAY;
+use crate::world::{EMPTY, World};
+
+/// The socket may carry no data, and lanes are missing or all fail.
+pub(crate) fn none_for_data(world: &mut World) {
+    {
+        let weather = &mut world.network.borrow_mut().weather;
+        weather.socket.usage = Usage::Setup;
+        (weather.lanes.are_tried, weather.lanes.failure, weather.lanes.sure) = (true, 1.0, None);
+    }
+    let address = world.at(1).address();
+    world.at(1).listen(1, Admission::AddressHolders).unwrap();
+    let peers = [world.peer(0, 1), world.at(0).connect(&address, 1, Queue::default(), b"").unwrap()];
+    let attempts = peers.map(|peer| world.at(0).established(peer));
+    world.settle();
+    if let Some((caller, ..)) = world.at(1).next_caller().unwrap() {
+        world.at(1).accept(caller, Queue::default(), b"").unwrap();
+    }
+    for attempt in attempts {
+        assert_eq!(world.finish(0, attempt), Err(Error::Unreachable));
+    }
+    world.close_all();
+}
+
+/// The caller closes all its paths behind RTU and DREQ, which the end of another may overtake.
+pub(crate) fn closed_once_made(world: &mut World) {
+    let address = world.at(1).address();
+    world.at(1).listen(1, Admission::AddressHolders).unwrap();
+    let server = world.at(0).connect(&address, 1, Queue::default(), b"").unwrap();
+    world.settle();
+    let (caller, ..) = world.at(1).next_caller().unwrap().unwrap();
+    let client = world.at(1).accept(caller, Queue::default(), b"").unwrap();
+    let ended = world.at(1).ended(client);
+    while world.nodes[0].endpoint.state(server) != Ok(State::Established) {
+        assert!(world.step());
+    }
+    world.at(0).close();
+    assert_eq!(world.finish(1, ended), Ok(()));
+    world.close_all();
+}
+
+/// The passive side computes for longer than any timer, at any moment of the set-up. The active side may do
+/// so first, until the other's datagram path has just timed out.
+pub(crate) fn busy_while_made(world: &mut World) {
+    world.network.borrow_mut().weather.lanes.are_tried = true;
+    let datagrams = world.network.borrow().weather.datagrams;
+    let peer = world.peer(0, 1);
+    // SAFETY: the buffer is empty.
+    let sent = unsafe { world.at(0).send(peer, Label::tag(1).until(Until::Delivered), EMPTY) };
+    for _ in 0..3 {
+        (0..world.rng.usize(..12)).for_each(|_| _ = world.step());
+        if let Some(datagrams) = datagrams.filter(|_| world.rng.bool()) {
+            world.keep_busy(0, datagrams.silence + 10 * MAX_DELAY);
+        }
+        world.keep_busy(1, Duration::from_secs(2));
+    }
+    assert_eq!(world.finish(0, sent), Ok(()));
+    world.settle();
+    assert_eq!(world.at(0).state(peer), Ok(State::Established));
+    world.close_all();
+}
