@@ -53,6 +53,9 @@ impl<L: Link> Endpoint<'_, L> {
         let pair = &mut self.engine.pairs[slot];
         let has_left = pair.routes.all().iter().fold(true, |has_left, &path| self.link.ring(path) & has_left);
         let had_backlog = core::mem::replace(&mut pair.has_backlog, !has_left);
+        if had_backlog == has_left {
+            pair.update_open();
+        }
         if !has_left {
             self.engine.schedule(slot);
         } else if pair.routes.is_buffered {

@@ -201,11 +201,12 @@ impl Pair {
         if self.courteous_at == self.sent() { self.courtesies } else { 0 }
     }
 
-    /// A send may skip the queue only while that is empty.
+    /// A send may skip the queue only while that is empty, and no other path can hold an earlier frame.
     pub(super) fn update_open(&mut self) {
         let open =
             self.queue_pair == queue_pair::State::ReadyToSend && self.first_in(Phase::Queued).is_none();
-        self.open = if open && !self.leaving { self.live } else { 0 };
+        let is_behind = self.has_backlog && self.routes.count > 1;
+        self.open = if open && !self.leaving && !is_behind { self.live } else { 0 };
     }
 
     /// The first of the peer's frames that has not wholly taken effect.
