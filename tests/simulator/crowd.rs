@@ -329,7 +329,7 @@ fn thousands_of_endpoints_connect_once_to_each_peer_despite_loss() {
     let size = config(&mut rng).capacity.memory_size();
     let mut storage: Vec<Box<[MaybeUninit<u8>]>> = (0..NODES).map(|_| Box::new_uninit_slice(size)).collect();
     let counters: Vec<_> = (0..NODES).map(|_| Counters::default()).collect();
-    let regions = Regions::new(&mut []);
+    let regions = Regions::new(&[]);
     let mut nodes: Vec<_> = (storage.iter_mut().zip(&counters).enumerate())
         .map(|(number, (memory, counters))| {
             let link = LeanLink { network: &network, node: number };

@@ -282,6 +282,10 @@ unsafe impl Link for SimLink {
         {
             return false;
         }
+        // Such a send is done at once, but would wait at the peer for a frame that needs another call.
+        let first = network.ends[end].first.map(|first| &network.ends[first]);
+        let is_ahead = post != Post::Batched && first.is_some_and(|first| first.batch.len() != 0);
+        assert!(!is_ahead, "a send went ahead of another path's backlog");
         let mut bytes = vec![0xEE; len];
         fill(bytes.as_mut_ptr());
         network.batch(end, Item::Frame(bytes));
