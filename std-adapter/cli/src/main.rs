@@ -20,7 +20,7 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Measure two processes on this machine, beside its floor
+    /// Measure two processes on this machine, beside its floor, or on two hosts
     Perf(perf::Options),
     /// The second process of `perf`
     #[command(hide = true)]
@@ -31,7 +31,7 @@ fn main() -> ExitCode {
     let report = match Command::parse() {
         Command::Info { json } => info::report(json),
         Command::Perf(options) => perf::report(&options),
-        Command::PerfPeer { cpu } => perf::follow(cpu).map(|()| String::new()),
+        Command::PerfPeer { cpu } => perf::second_process(cpu).map(|()| String::new()),
     };
     // A reader such as `head` may have seen enough.
     let print = |text: String| match std::io::stdout().write_all(text.as_bytes()) {

@@ -3,9 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
+use anyhow::{bail, ensure};
 use clap::ValueEnum;
 use doorbell::settings::Type;
 use serde::{Deserialize, Serialize};
+
+use super::rendezvous::{DEFAULT_PORT, Place};
 
 const SIZE: Type = Type::Size(0, 1 << 30);
 const DEPTH: Type = Type::Count(1, 500_000);
@@ -68,12 +71,31 @@ pub(crate) struct Options {
     /// How long each figure is measured
     #[arg(long, short, default_value = "100ms", value_parser = time)]
     time: Duration,
-    /// The CPUs of the two processes, such as 0,2 [default: the first two]
-    #[arg(long, short, value_parser = two_cpus)]
-    pub(super) cpus: Option<[usize; 2]>,
+    /// The CPUs of the two processes, such as 0,2, or the one of a server or a client [default: the first
+    /// two, or any]
+    #[arg(long, short, alias = "cpu", value_delimiter = ',', value_parser = cpu)]
+    cpus: Vec<usize>,
     /// Print JSON
     #[arg(long)]
     pub(super) json: bool,
+    /// Wait for one client, follow its tests and exit
+    #[arg(long, conflicts_with_all = ["client", "tests", "sizes", "depths", "buffers", "time", "json"])]
+    server: bool,
+    #[arg(long, short, help = format!("The server's TCP port, or 0 for a free one [default: {DEFAULT_PORT}]"))]
+    port: Option<u16>,
+    /// The address at which the server waits [default: all]
+    #[arg(long, value_name = "ADDRESS")]
+    bind: Option<String>,
+    /// Measure against a server
+    #[arg(long, value_name = "HOST[:PORT]")]
+    client: Option<Place>,
+}
+
+/// The part that this process plays.
+pub(super) enum Role<'a> {
+    Local { cpus: Option<[usize; 2]> },
+    Server { host: Option<&'a str>, port: u16, cpu: Option<usize> },
+    Client { server: &'a Place, cpu: Option<usize> },
 }
 
 #[derive(Clone)]
@@ -99,9 +121,8 @@ fn time(text: &str) -> Result<Duration, String> {
     parse(TIME, text).map(Duration::from_nanos)
 }
 
-fn two_cpus(text: &str) -> Result<[usize; 2], &'static str> {
-    let cpus: Option<Vec<usize>> = text.split(',').map(|cpu| cpu.trim().parse().ok()).collect();
-    cpus.and_then(|cpus| cpus.try_into().ok()).ok_or("it must be two CPU numbers with a comma between")
+fn cpu(text: &str) -> Result<usize, &'static str> {
+    text.trim().parse().map_err(|_| "it must be the number of a CPU")
 }
 
 /// One figure.
@@ -115,6 +136,19 @@ pub(super) struct Task {
 }
 
 impl Task {
+    /// Reads a leader's task, which must be one that the options could have asked for.
+    pub(super) fn from_json(text: &[u8]) -> anyhow::Result<Self> {
+        let task: Self = serde_json::from_slice(text)?;
+        let sizes = match task.test {
+            Test::MatchPosted | Test::MatchUnexpected => DEPTH,
+            Test::Atomic => Type::Size(8, 8),
+            _ => SIZE,
+        };
+        ensure!(sizes.parse(&task.size.to_string()).is_some(), "its size must be {sizes}");
+        ensure!(TIME.parse(&format!("{}ns", task.time.as_nanos())).is_some(), "its time must be {TIME}");
+        Ok(task)
+    }
+
     pub(super) fn size_text(&self) -> String {
         match SIZE.show(self.size as u64) {
             _ if self.test.is_matching() => format!("{} deep", self.size),
@@ -131,6 +165,24 @@ impl fmt::Display for Task {
 }
 
 impl Options {
+    pub(super) fn role(&self) -> anyhow::Result<Role<'_>> {
+        ensure!(
+            self.server || self.port.is_none() && self.bind.is_none(),
+            "--port and --bind go with --server; a client takes --client HOST:PORT"
+        );
+        let cpu = self.cpus.first().copied();
+        Ok(match (self.server, &self.client, &self.cpus[..]) {
+            (false, None, []) => Role::Local { cpus: None },
+            (false, None, &[first, second]) => Role::Local { cpus: Some([first, second]) },
+            (false, None, _) => bail!("--cpus must be two CPU numbers with a comma between"),
+            (_, _, [_, _, ..]) => bail!("--cpus must be one CPU number for a server or a client"),
+            (_, Some(server), _) => Role::Client { server, cpu },
+            (true, None, _) => {
+                Role::Server { host: self.bind.as_deref(), port: self.port.unwrap_or(DEFAULT_PORT), cpu }
+            }
+        })
+    }
+
     pub(super) fn tasks(&self) -> Vec<Task> {
         use {Buffers::*, Test::*};
         let mut tasks = Vec::new();

@@ -66,23 +66,30 @@ fn figure(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
+fn heading(Report { path, server, cpus, .. }: &Report) -> String {
+    let Some(server) = server else {
+        let [first, second] = cpus.map(Option::unwrap_or_default);
+        return format!("Two processes over {path}, on CPUs {first} and {second}");
+    };
+    let [ours, theirs] = cpus.map(|cpu| cpu.map_or(String::new(), |cpu| format!(" on CPU {cpu}")));
+    format!("This client{ours} and the server at {server}{theirs}, over {path}")
+}
+
 pub(super) fn render(report: &Report) -> Result<String, fmt::Error> {
-    let [first, second] = report.cpus;
-    let mut text = format!(
-        "Two processes over {}, on CPUs {first} and {second}. Messages were checked.\n\n",
-        report.path
-    );
-    writeln!(text, "{:17}{:>10}  {:8}{:>9}{:>9}  unit", "test", "size", "buffers", "result", "floor")?;
+    let mut text = format!("{}. Messages were checked.\n\n", heading(report));
+    let column = |floor: &str| if report.has_floor { format!("{floor:>9}") } else { String::new() };
+    writeln!(text, "{:17}{:>10}  {:8}{:>9}{}  unit", "test", "size", "buffers", "result", column("floor"))?;
     for row in &report.results {
         let (test, buffers) = (row.test.name(), format!("{:?}", row.buffers).to_lowercase());
-        let (value, floor) = (figure(row.value), row.floor.map_or("-".into(), figure));
-        write!(text, "{test:17}{:>10}  {buffers:8}{value:>9}{floor:>9}  {}", row.size_text, row.unit)?;
+        let (value, floor) = (figure(row.value), column(&row.floor.map_or("-".into(), figure)));
+        write!(text, "{test:17}{:>10}  {buffers:8}{value:>9}{floor}  {}", row.size_text, row.unit)?;
         if let Some(Percentiles { p50, p90, p99, p999 }) = row.percentiles {
             write!(text, "   p50 {p50:.0}, p90 {p90:.0}, p99 {p99:.0}, p99.9 {p999:.0}")?;
         }
         text.push('\n');
     }
-    text +=
-        "\nThe floor is what these CPUs do with no library: pass a cache line, fill a bare ring, or copy.\n";
+    if report.has_floor {
+        text += "\nThe floor is what these CPUs do with no library: pass a cache line, fill a bare ring, or copy.\n";
+    }
     Ok(text)
 }

@@ -20,6 +20,9 @@ pub(super) const ARENA: usize = 16 << 20;
 /// The most round trips that are timed one by one.
 const SAMPLES: usize = 1 << 21;
 
+/// By what factor the rounds of one trial may exceed those of the last.
+const MAX_GROWTH: u64 = 8;
+
 /// How many buffers a stream has.
 pub(super) fn window(len: usize) -> usize {
     (ARENA / len.max(1)).clamp(1, WINDOW)
@@ -130,10 +133,11 @@ impl Pair {
             let start = Instant::now();
             (next..next + rounds).try_for_each(|number| round(self, number, Coverage::Ends))?;
             let (elapsed, done) = (start.elapsed(), rounds);
-            let growth = (1.1 * task.time.div_duration_f64(elapsed)).min(8.0);
+            let growth = (1.1 * task.time.div_duration_f64(elapsed)).min(MAX_GROWTH as f64);
             next += rounds;
             rounds = self
                 .tell(true, if elapsed >= task.time { 0 } else { (rounds as f64 * growth).ceil() as u64 })?;
+            ensure!(rounds <= done.saturating_mul(MAX_GROWTH), "the leader asks for too many rounds");
             if rounds == 0 {
                 return Ok(elapsed.as_secs_f64() / done as f64);
             }
