@@ -48,7 +48,7 @@ impl Error {
         if process::is_out_of_descriptors(cause) {
             let limit = process::descriptor_limit();
             message += &format!(
-                "; the limit is {limit} descriptors and a local peer takes two: raise it with `ulimit -n`"
+                "; the limit is {limit} descriptors and a peer takes up to two: raise it with `ulimit -n`"
             );
         }
         Self::explained(ErrorKind::System, message)

@@ -65,10 +65,9 @@ fn round(
 fn steady_traffic_allocates_nothing() {
     job(2).run(|rank| {
         let (_region, len) = (rank.domain().region_with_key(1, 4096, Access::READ_WRITE).unwrap(), 300_000);
-        let peer = rank.meet();
+        let (start, peer) = (ALLOCATIONS.get(), rank.meet());
         let regions = [rank.attach(peer, 1).unwrap(), Remote::by_key(peer, 1)];
         let mut buffers = (vec![0; len], rank.domain().alloc(len).unwrap(), vec![0; len]);
-        let start = ALLOCATIONS.get();
         // Part of connecting and mapping is left to the link's next chores.
         for _ in 0..3 {
             buffers = round(rank, peer, &regions, buffers);
@@ -78,7 +77,7 @@ fn steady_traffic_allocates_nothing() {
         let _buffers = (0..300).fold(buffers, |buffers, _| round(rank, peer, &regions, buffers));
         // Long enough for the rarest chore too.
         rank.idle(1100);
-        assert!(warm > start, "the first round maps the peer's buffers, and the allocator sees that");
+        assert!(warm > start, "connecting allocates, and the allocator sees that");
         assert_eq!(ALLOCATIONS.get(), warm);
         rank.meet();
     });

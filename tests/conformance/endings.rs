@@ -38,6 +38,10 @@ fn done_sends_outlive_their_sender() {
         rank.barrier();
         if rank.number == 0 {
             (0..50u64).for_each(|number| rank.send(peer, 1, &[number]).unwrap());
+            if rank.link.is("verbs") {
+                // A process takes its work requests with it, so the device must have had time for them.
+                std::thread::sleep(Duration::from_millis(500));
+            }
             rank.die();
         }
         rank.barrier();
@@ -75,7 +79,7 @@ fn a_receiver_may_first_poll_after_the_sender_began_closing() {
 
 #[test]
 fn closing_does_not_wait_for_a_peer_that_has_everything() {
-    job(2).on_shared_memory().run(|rank| {
+    job(2).run(|rank| {
         let peer = rank.meet();
         if rank.number == 0 {
             SIZES.into_iter().for_each(|len| rank.send(peer, 1, &pattern(len, 1)).unwrap());
@@ -111,13 +115,17 @@ fn a_stopped_peer_with_full_buffers_is_waited_for_and_loses_nothing() {
 #[test]
 fn closing_on_a_stopped_peer_reports_its_deadline_and_says_which_sends_were_done() {
     job(2).set("CLOSE_TIMEOUT", "200ms").run(|rank| {
-        let peer = rank.meet();
+        let (peer, is_tcp) = (rank.meet(), rank.link.is("tcp"));
         rank.barrier();
         if rank.number == 1 {
             let (done, mut bytes) = (rank.gather(0)[0], [0u8; 1000]);
             (0..done)
                 .for_each(|seed| assert!(rank.recv(1, &mut bytes).is_ok() && bytes == *pattern(1000, seed)));
-            return assert_eq!(failure(rank.recv(Match::tag(1).from(peer), &mut bytes)), ErrorKind::PeerLost);
+            // A socket may have taken the beginning of a batch that was not done.
+            let mut rest = std::iter::repeat_with(|| rank.recv(Match::tag(1).from(peer), &mut bytes));
+            let error = if is_tcp { rest.find(Result::is_err) } else { rest.next() };
+            assert_eq!(failure(error.unwrap()), ErrorKind::PeerLost);
+            return rank.barrier();
         }
         rank.stop(1);
         let sends: Vec<_> = (0..5000).map(|seed| rank.post_send(peer, 1, pattern(1000, seed))).collect();
@@ -136,6 +144,7 @@ fn closing_on_a_stopped_peer_reports_its_deadline_and_says_which_sends_were_done
         );
         rank.signal(1, Signal::CONT);
         rank.gather(done as u64);
+        rank.barrier();
     });
 }
 
@@ -185,7 +194,7 @@ fn kill_with_everything_outstanding(rank: &mut Rank) {
     rank.signal(1, Signal::KILL);
     doomed.0.into_iter().for_each(|request| assert_eq!(failure(rank.wait(request)), ErrorKind::PeerLost));
     doomed.1.into_iter().for_each(|request| assert_eq!(failure(rank.wait(request)), ErrorKind::PeerLost));
-    assert!(killed.elapsed() < Duration::from_secs(1));
+    assert!(killed.elapsed() < rank.link.time_to_notice());
     assert_eq!(failure(rank.send(peers[0], 1, "")), ErrorKind::PeerLost);
     rank.barrier();
     spared.0.into_iter().for_each(|request| drop(rank.wait(request).unwrap()));
@@ -201,7 +210,7 @@ fn a_killed_peer_fails_exactly_what_depends_on_it() {
 
 #[test]
 fn a_killed_peer_is_noticed_though_its_child_lives() {
-    job(2).killing(1).alone().run(|rank| {
+    job(2).on(|link| link.is("shm")).killing(1).alone().run(|rank| {
         let peer = rank.meet();
         // SAFETY: the child only waits, and exits when the test closes its standard input.
         if rank.number == 1 && unsafe { libc::fork() } == 0 {
@@ -236,8 +245,10 @@ fn a_death_is_noticed_under_load_and_while_connecting() {
             while !rank.test(&connecting) {
                 rank.send(flooder, 1, "").and_then(|()| rank.recv(1, &mut [0u8; 0])).unwrap();
             }
-            assert!(killed.elapsed() < Duration::from_secs(1));
-            assert_eq!(failure(rank.wait(connecting)), ErrorKind::PeerLost);
+            assert!(killed.elapsed() < rank.link.time_to_notice());
+            // A datagram does not show whether anybody was there.
+            let error = failure(rank.wait(connecting));
+            assert!(error == ErrorKind::PeerLost || error == ErrorKind::Unreachable && rank.link.is("verbs"));
             rank.send(flooder, 2, "").unwrap();
             rank.greet(3);
         }

@@ -15,30 +15,10 @@ use std::time::{Duration, Instant};
 use doorbell::{Address, Endpoint, Peer};
 use rustix::process::{Pid, Signal};
 
-/// A link, and the settings that select it.
-pub(crate) struct Link {
-    pub(crate) name: &'static str,
-    pub(crate) path: &'static str,
-    settings: &'static [(&'static str, &'static str)],
-}
+use crate::links::{self, Link};
 
-pub(crate) const LINKS: &[Link] = &[
-    Link { name: "shm", path: "shm", settings: &[("TRANSPORTS", "shm")] },
-    Link {
-        name: "shm with fences, the smallest rings and eager sleep",
-        path: "shm",
-        settings: &[
-            ("TRANSPORTS", "shm"),
-            ("SHM_MEMBARRIER", "off"),
-            ("SHM_RING", "4k"),
-            ("SHM_RING_GROWTH", "0"),
-            ("SPIN_TIME", "2us"),
-            ("YIELD_TIME", "0"),
-        ],
-    },
-];
-
-const DEADLINE: Duration = Duration::from_secs(if cfg!(feature = "full") { 600 } else { 120 });
+/// The seconds that a job may take, unless `CONFORMANCE_DEADLINE` gives others.
+const DEADLINE: u64 = if cfg!(feature = "full") { 600 } else { 120 };
 
 /// The variable that names an emulator, with its arguments, through which ranks are started.
 const RUNNER: &str = "CONFORMANCE_RUNNER";
@@ -54,7 +34,7 @@ static MACHINE: RwLock<()> = RwLock::new(());
 
 pub(crate) struct Job {
     ranks: usize,
-    links: &'static [Link],
+    links: Vec<&'static Link>,
     settings: Vec<(&'static str, &'static str)>,
     victim: Option<usize>,
     notice: Option<&'static str>,
@@ -66,7 +46,7 @@ pub(crate) struct Job {
 pub(crate) fn job(ranks: usize) -> Job {
     Job {
         ranks,
-        links: LINKS,
+        links: links::selected(),
         settings: Vec::new(),
         victim: None,
         notice: None,
@@ -98,7 +78,13 @@ impl Job {
 
     /// For what only shared memory has, with its default settings.
     pub(crate) fn on_shared_memory(self) -> Self {
-        Self { links: &LINKS[..1], ..self }
+        self.on(|link| link.name == "shm")
+    }
+
+    /// For what only some links have.
+    pub(crate) fn on(mut self, has_it: impl Fn(&Link) -> bool) -> Self {
+        self.links.retain(|link| has_it(link));
+        self
     }
 
     pub(crate) fn alone(self) -> Self {
@@ -121,22 +107,22 @@ impl Job {
             return body(&mut Rank::join(
                 number.parse().unwrap(),
                 self.ranks,
-                &LINKS[link.parse::<usize>().unwrap()],
+                links::named(link),
             ));
         }
         let _shared = (!self.is_exclusive).then(|| MACHINE.read());
         let _exclusive = self.is_exclusive.then(|| MACHINE.write());
-        (0..self.links.len()).for_each(|link| self.supervise(link));
+        self.links.iter().for_each(|link| self.supervise(link));
     }
 
-    fn supervise(&self, link: usize) {
+    fn supervise(&self, link: &Link) {
         let mut log = tempfile::tempfile().unwrap();
         let mut ranks: Vec<_> = (0..self.ranks).map(|number| self.spawn(number, link, &log)).collect();
         let outcome = self.relay_barriers(&mut ranks);
         drop(ranks);
         let mut output = String::new();
         log.rewind().and_then(|()| log.read_to_string(&mut output)).unwrap();
-        let name = LINKS[link].name;
+        let name = link.name;
         outcome.unwrap_or_else(|problem| panic!("on {name}: {problem}\n{output}"));
         print!("{output}");
         match self.notice {
@@ -149,9 +135,9 @@ impl Job {
         }
     }
 
-    fn spawn(&self, number: usize, link: usize, log: &std::fs::File) -> Process {
+    fn spawn(&self, number: usize, link: &Link, log: &std::fs::File) -> Process {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        let runner = std::env::var(RUNNER).unwrap_or_default();
+        let runner = link.launcher(number) + &std::env::var(RUNNER).unwrap_or_default();
         let mut words = runner.split_whitespace().map(Into::into).chain([std::env::current_exe().unwrap()]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words);
@@ -159,9 +145,9 @@ impl Job {
         for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("DOORBELL_")) {
             command.env_remove(name);
         }
-        let settings = LINKS[link].settings.iter().chain(&self.settings);
+        let settings = link.settings(number).chain(self.settings.iter().copied());
         command.envs(settings.map(|(name, value)| (format!("DOORBELL_{name}"), value)));
-        command.env("CONFORMANCE_RANK", format!("{number} {link}"));
+        command.env("CONFORMANCE_RANK", format!("{number} {}", link.name));
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(log.try_clone().unwrap());
         ours.set_read_timeout(Some(Duration::from_millis(20))).unwrap();
         Process { child: command.spawn().unwrap(), channel: ours, has_ended: false }
@@ -169,7 +155,8 @@ impl Job {
 
     /// A barrier is over when every rank has joined it or has ended.
     fn relay_barriers(&self, ranks: &mut [Process]) -> Result<(), String> {
-        let (deadline, mut barriers) = (Instant::now() + DEADLINE, 0);
+        let seconds = std::env::var("CONFORMANCE_DEADLINE").map_or(DEADLINE, |text| text.parse().unwrap());
+        let (deadline, mut barriers) = (Instant::now() + Duration::from_secs(seconds), 0);
         while ranks.iter().any(|rank| !rank.has_ended) {
             let mut notes = vec![[0; Address::SIZE]; ranks.len()];
             for number in 0..ranks.len() {

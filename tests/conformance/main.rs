@@ -1,5 +1,5 @@
-//! What every link must do, between real processes. [`job::LINKS`] lists the links, and each test runs on
-//! each of them.
+//! What every link must do, between real processes. Each test runs on each of the [`links`] that are
+//! selected.
 
 mod allocation;
 mod connections;
@@ -7,6 +7,7 @@ mod endings;
 mod flow;
 mod host;
 mod job;
+mod links;
 mod messages;
 mod remote;
 mod scale;

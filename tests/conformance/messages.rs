@@ -37,7 +37,7 @@ fn sizes() -> impl Iterator<Item = usize> {
 fn every_size_arrives_whole_whether_its_receive_is_early_or_late() {
     job(2).run(|rank| {
         let peer = rank.meet();
-        assert_eq!(rank.paths(peer).unwrap(), [rank.link.path]);
+        assert_eq!(rank.paths(peer).unwrap(), rank.link.paths);
         for (len, is_late) in sizes().flat_map(|len| [(len, false), (len, true)]) {
             let expected = pattern(len, len as u64);
             if rank.number == 0 {
@@ -83,7 +83,7 @@ fn shared_buffers_are_copied_once_from_any_offset() {
         let long: usize = sizes().filter(|&len| len >= 16 << 10).sum();
         assert_eq!(
             rank.gather(direct).iter().sum::<u64>(),
-            if rank.link.path == "shm" { 2 * long as u64 } else { 0 }
+            if rank.link.is("tcp") { 0 } else { 2 * long as u64 }
         );
     });
 }

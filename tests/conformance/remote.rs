@@ -30,7 +30,7 @@ fn with_each_region(len: usize, access: Access, mut initiate: impl FnMut(&mut Ra
             let attached = rank.attach(peer, key).unwrap();
             assert_eq!(
                 (attached.length(), attached.is_direct()),
-                (len as u64, key == MAPPED && rank.link.path == "shm")
+                (len as u64, rank.link.is("verbs") || key == MAPPED && rank.link.is("shm"))
             );
             initiate(rank, attached, true);
             initiate(rank, Remote::by_key(peer, key), false);

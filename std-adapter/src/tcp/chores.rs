@@ -8,7 +8,7 @@ use std::time::Duration;
 use doorbell_core::link::Owner;
 
 use super::Tcp;
-use super::stream::Life;
+use super::stream::{Life, Stream};
 use crate::ErrorKind;
 
 /// How often closed streams are looked at. Nothing tells when their last bytes are acknowledged.
@@ -25,8 +25,7 @@ impl Tcp {
             self.survey();
         }
         for index in (0..self.lingering.len()).rev() {
-            let Some(stream) = self.streams.get(self.lingering[index]) else { continue };
-            if !stream.has_output() && !matches!(stream.socket.unacknowledged(), Ok(1..)) {
+            if self.streams.get(self.lingering[index]).is_some_and(Stream::is_acknowledged) {
                 self.discard(self.lingering[index]);
             }
         }

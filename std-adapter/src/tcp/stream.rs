@@ -224,6 +224,9 @@ impl Stream {
         if !is_blocked && self.dial.is_none() {
             (self.written, self.filled) = (0, 0);
         }
+        if !is_blocked && self.life == Life::Lingering {
+            self.socket.finish_sending();
+        }
         std::mem::replace(&mut self.is_blocked, is_blocked) == is_blocked
             || poller.watch_room(&self.socket, path.into(), is_blocked).is_ok()
             || self.fail(ErrorKind::System)
@@ -246,7 +249,15 @@ impl Stream {
             self.put(&[0; HEAD]);
         }
         (self.life, self.dial) = (Life::Lingering, None);
+        if !self.has_output() {
+            self.socket.finish_sending();
+        }
         self.failure.is_none()
+    }
+
+    /// Whether the peer's kernel has all but the goodbye and the end of the stream, which counts as a byte.
+    pub(super) fn is_acknowledged(&self) -> bool {
+        !self.has_output() && !self.socket.unacknowledged().is_ok_and(|bytes| bytes > HEAD + 1)
     }
 
     #[inline(always)]
