@@ -4,7 +4,7 @@ PREFIX ?= /usr/local
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := $(TARGET)/tools
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-SCRIPTS := .ci/run tools/setup tests/c/run benches/run benches/yardsticks/peer
+SCRIPTS := .ci/run tools/setup tests/built $(wildcard tests/*/run) tests/guest/boot benches/run benches/yardsticks/peer
 
 # Bare-metal targets build `core` from source, through interfaces that cargo has not stabilised.
 BARE := RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$$(realpath $(TOOLS)/rust-library)
@@ -14,7 +14,16 @@ IMAGE := $(TARGET)/bare/thumbv7em-none-eabihf/release/doorbell-footprint
 LOOM := RUSTFLAGS=--cfg=loom
 LOOM_FLAGS := --locked -p doorbell-loom-tests --target-dir $(TARGET)/loom
 
-.PHONY: all install test test-full setup lint test-rust loom footprint test-c header bench bench-core
+# The bindings of the feature linked-verbs cannot be made with a newer one.
+export LIBCLANG_PATH ?= /usr/lib/llvm-14/lib
+
+# What `make test` leaves out under an emulator: the tests that take longest there.
+LONG := $(addprefix --skip ,scale:: a_server_returns a_flood hundred_thousand counters_can_be_read eight_ranks \
+	followed_at_once one_word_exactly)
+BRIEF := connections:: endings::a_killed every_size_arrives what_is_put verbs:: --skip a_server_returns
+
+.PHONY: all install test test-full setup lint test-rust loom footprint test-c test-hosts test-aarch64 test-verbs \
+	header bench bench-core
 .NOTPARALLEL:
 
 all:
@@ -28,9 +37,11 @@ install: all
 	sed 's|@PREFIX@|$(abspath $(PREFIX))|; s|@VERSION@|$(VERSION)|' ffi/doorbell.pc.in \
 		>"$(DESTDIR)$(PREFIX)/lib/pkgconfig/doorbell.pc"
 
-test: lint test-rust loom footprint test-c
+test: lint test-rust loom footprint test-c test-hosts test-aarch64 test-verbs
 
 test-full: FULL := --features doorbell-tests/full
+test-full: LONG :=
+test-full: BRIEF :=
 test-full: test
 
 setup:
@@ -47,7 +58,7 @@ lint: setup
 	$(TOOLS)/python/bin/ruff check --no-cache --line-length 120 benches/yardsticks/compare
 	$(TOOLS)/python/bin/mypy --strict --cache-dir $(TOOLS)/mypy benches/yardsticks/compare
 	cppcheck -q --error-exitcode=1 --enable=warning,portability -I ffi/include \
-		-DOVER='"over_doorbell.h"' ffi/examples tests/c benches/yardsticks
+		-DOVER='"over_doorbell.h"' ffi/examples tests/c benches
 
 test-rust:
 	cargo test --locked --workspace $(FULL)
@@ -66,6 +77,19 @@ footprint: setup
 
 test-c: setup
 	tests/c/run
+
+test-hosts: setup
+	FEATURES=$(if $(FULL),full) tests/hosts/run
+
+test-aarch64: setup
+	tests/aarch64/run --page-size 65536 $(LONG)
+	$(if $(FULL),tests/aarch64/run)
+
+test-verbs: setup
+	tests/guest/run verbs-socket $(LONG)
+	tests/guest/run verbs-datagram,verbs-rdmacm,verbs-both $(BRIEF)
+	tests/guest/run --loss 2 verbs-datagram $(BRIEF)
+	tests/guest/run --linked verbs-rdmacm $(if $(BRIEF),every_size_arrives what_is_put)
 
 header:
 	UPDATE_HEADER=1 cargo test -p doorbell-ffi --test header drifted

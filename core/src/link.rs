@@ -358,7 +358,8 @@ pub unsafe trait Link {
         None
     }
 
-    /// Closes a message's window on a [`Shortcut::Device`] path. Later transfers through it fail.
+    /// Closes a message's window on a [`Shortcut::Device`] path. Later transfers through it fail, unless
+    /// the link keeps the memory registered: then they may not, until the path is shut.
     fn withdraw(&mut self, _path: Path, _window: Window) {}
 
     /// `len` bytes of a peer's window, valid until the link is next polled or the path is closed.

@@ -200,7 +200,7 @@ control_frames! {
         receive: U64,
         offset: U64,
     }
-    /// The next fragment of the last message. Only ordered connections use it.
+    /// The next fragment of the last message. Only the first of several ordered paths carries it.
     More = 5 {}
     /// The sender has finished with a ticket, and copied this much.
     Copied = 6 {

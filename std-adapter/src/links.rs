@@ -90,6 +90,7 @@ impl<'a> Each<'a> {
     /// Ends what closed paths still wait for.
     pub(crate) fn abort(self) {
         self.verbs.abort();
+        self.tcp.abort();
     }
 }
 

@@ -287,10 +287,16 @@ unsafe impl Link for Verbs {
         side: Side<'_>,
         opened: &mut dyn FnMut(Path) -> bool,
     ) {
-        match (first.usage, first.shortcut) {
-            (Usage::Data, Shortcut::Device) => self.open_lanes(1, owner, side, opened),
-            (Usage::Data, _) => {}
-            _ => self.open_lanes(0, owner, side, opened),
+        let first_rail = match (first.usage, first.shortcut) {
+            (Usage::Data, Shortcut::Device) => 1,
+            (Usage::Data, _) => return,
+            _ => 0,
+        };
+        for path in self.open_lanes(first_rail, owner, side) {
+            match self.lanes.get_mut(path) {
+                Some(lane) if opened(Path(path)) => lane.has_fallback = first.usage != Usage::Setup,
+                _ => self.close_lane(path),
+            }
         }
     }
 
@@ -316,7 +322,7 @@ unsafe impl Link for Verbs {
     }
 
     fn shut(&mut self, path: Path) {
-        self.fail(path.0, ErrorKind::PeerLost);
+        self.shut_lane(path.0);
     }
 
     fn info(&self, path: Path) -> PathInfo {

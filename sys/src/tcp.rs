@@ -57,6 +57,8 @@ impl Listener {
         if ip.is_none() {
             sockopt::set_ipv6_v6only(&socket, false)?;
         }
+        // A job that is started again gets its ports back at once.
+        sockopt::set_socket_reuseaddr(&socket, port != 0)?;
         net::bind(&socket, &address)?;
         net::listen(&socket, i32::MAX)?;
         Ok(Self(socket))
@@ -178,6 +180,14 @@ impl Socket {
     /// Tells the peer that nothing more will be sent.
     pub fn finish_sending(&self) {
         _ = net::shutdown(&self.0, Shutdown::Write);
+    }
+
+    /// The bytes that have come and wait to be received.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn unread(&self) -> io::Result<u64> {
+        Ok(rustix::io::ioctl_fionread(&self.0)?)
     }
 
     /// The bytes that the peer's kernel has not acknowledged.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use doorbell::{Access, Atomic, AtomicOp, ErrorKind, Label, Match, Remote, Until};
+use doorbell::{Access, Atomic, AtomicOp, ErrorKind, Label, Match, Pack, Remote, Until};
 use rustix::process::Signal;
 
 use crate::job::{Rank, job};
@@ -172,7 +172,9 @@ fn kill_with_everything_outstanding(rank: &mut Rank) {
     let mut bytes = vec![0u8; 300_000];
     if rank.number != 0 {
         let (to, _region) = (rank.greet(0), rank.domain().region_with_key(1, 8, Access::READ).unwrap());
-        let _announced = rank.post_send(to, 4, bytes.clone());
+        // Packed, so that no device can fetch it without its sender.
+        let fill = |_: usize, bytes: &mut [u8]| bytes.fill(0);
+        let _announced = rank.post_send(to, 4, Box::new(Pack { len: bytes.len(), fill }));
         rank.barrier();
         rank.barrier();
         rank.send(to, 1, "").and_then(|()| rank.send(to, 5, "")).unwrap();

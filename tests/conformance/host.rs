@@ -32,8 +32,12 @@ fn it_starts_no_thread_takes_no_signal_and_names_no_file() {
         // Whatever has no name cannot be left behind, however the process ends.
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
         let shared: Vec<_> = maps.lines().filter(|line| line.contains("-s ")).collect();
-        let is_nameless = |line: &&str| ["/memfd:doorbell", "/dev/infiniband/"].iter().any(|kind| line.contains(kind));
-        assert!(shared.len() >= if rank.link.is("shm") { 5 } else { 3 } && shared.iter().all(is_nameless), "{shared:#?}");
+        let is_nameless =
+            |line: &&str| ["/memfd:doorbell", "/dev/infiniband/"].iter().any(|kind| line.contains(kind));
+        assert!(
+            shared.len() >= if rank.link.is("shm") { 5 } else { 3 } && shared.iter().all(is_nameless),
+            "{shared:#?}"
+        );
         let sockets = std::fs::read_to_string("/proc/self/net/unix").unwrap();
         let name = format!("doorbell-{:016x}", endpoint.address().id());
         assert!(sockets.lines().filter(|line| line.ends_with(&name)).all(|line| line.contains(" @")));
@@ -84,23 +88,27 @@ fn a_forked_child_cannot_harm_its_parent_and_can_start_afresh() {
 
 #[test]
 fn running_out_of_descriptors_names_the_limit_and_the_remedy() {
-    job(2).on(|link| !link.is("verbs") || link.name == "verbs-socket").noticing("raise it with `ulimit -n`").run(|rank| {
-        let peer = rank.other();
-        if rank.number == 0 {
-            limit_descriptors(64);
-            let mut hoard: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
-            // One is too few, and reading the count takes it.
-            hoard.pop();
-            let before = open_descriptors();
-            assert!(Endpoint::new().unwrap_err().to_string().contains("the limit is 64 descriptors"));
-            // Another host's peer needs only one.
-            let last = (!rank.link.is("shm")).then(|| std::fs::File::open("/dev/null").unwrap());
-            assert_eq!(failure(rank.send(peer, 1, "")), ErrorKind::System);
-            drop(last);
-            assert_eq!(open_descriptors(), before);
-        }
-        rank.barrier();
-    });
+    job(2)
+        .on(|link| !link.is("verbs") || link.name == "verbs-socket")
+        .noticing("raise it with `ulimit -n`")
+        .run(|rank| {
+            let peer = rank.other();
+            if rank.number == 0 {
+                limit_descriptors(64);
+                let mut hoard: Vec<_> =
+                    std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
+                // One is too few, and reading the count takes it.
+                hoard.pop();
+                let before = open_descriptors();
+                assert!(Endpoint::new().unwrap_err().to_string().contains("the limit is 64 descriptors"));
+                // Another host's peer needs only one.
+                let last = (!rank.link.is("shm")).then(|| std::fs::File::open("/dev/null").unwrap());
+                assert_eq!(failure(rank.send(peer, 1, "")), ErrorKind::System);
+                drop(last);
+                assert_eq!(open_descriptors(), before);
+            }
+            rank.barrier();
+        });
 }
 
 #[test]

@@ -104,11 +104,7 @@ impl Job {
     pub(crate) fn run(self, body: impl FnOnce(&mut Rank)) {
         if let Ok(role) = std::env::var("CONFORMANCE_RANK") {
             let (number, link) = role.split_once(' ').unwrap();
-            return body(&mut Rank::join(
-                number.parse().unwrap(),
-                self.ranks,
-                links::named(link),
-            ));
+            return body(&mut Rank::join(number.parse().unwrap(), self.ranks, links::named(link)));
         }
         let _shared = (!self.is_exclusive).then(|| MACHINE.read());
         let _exclusive = self.is_exclusive.then(|| MACHINE.write());

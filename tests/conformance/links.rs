@@ -34,7 +34,12 @@ const SMALLEST_RINGS: Settings = &[("SHM_MEMBARRIER", "off"), ("SHM_RING", "4k")
 /// A lost packet is sent again after 67 ms, and a dead peer is noticed within about a second.
 const VERBS: Settings = &[("TRANSPORTS", "verbs"), ("VERBS_ACK_TIMER", "14"), ("PEER_TIMEOUT", "5s")];
 
-const fn link(name: &'static str, paths: &'static [&'static str], place: Place, settings: &'static [Settings]) -> Link {
+const fn link(
+    name: &'static str,
+    paths: &'static [&'static str],
+    place: Place,
+    settings: &'static [Settings],
+) -> Link {
     Link { name, paths, place, settings }
 }
 
@@ -45,7 +50,12 @@ const LINKS: &[Link] = &[
     link("hosts", &["tcp"], Place::OwnHost, &[]),
     link("hosts-ipv6", &["tcp"], Place::OwnHost, &[&[("TCP_INTERFACE", "six0")], EAGER_SLEEP]),
     link("verbs-socket", &["verbs"], Place::OwnDevice, &[VERBS]),
-    link("verbs-datagram", &["verbs"], Place::OwnDevice, &[VERBS, &[("VERBS_CONNECT", "datagram")], EAGER_SLEEP]),
+    link(
+        "verbs-datagram",
+        &["verbs"],
+        Place::OwnDevice,
+        &[VERBS, &[("VERBS_CONNECT", "datagram")], EAGER_SLEEP],
+    ),
     link("verbs-rdmacm", &["verbs"], Place::OwnDevice, &[VERBS, &[("VERBS_CONNECT", "rdmacm")]]),
     link("verbs-both", &["verbs", "verbs"], Place::Together, &[VERBS, &[("VERBS_STRIPE_FROM", "1k")]]),
 ];

@@ -11,6 +11,8 @@ mod links;
 mod messages;
 mod remote;
 mod scale;
+mod tcp;
+mod verbs;
 mod waiting;
 
 /// Bytes that differ with `seed`, and have no short period that would hide a misplaced fragment.

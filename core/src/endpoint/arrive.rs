@@ -114,10 +114,13 @@ impl Engine<'_> {
         let now = account.next;
         ensure(number.since(now) < account.limit.since(now) && account.affords(blocks))?;
         account.spend_blocks(blocks);
+        if envelope.shape.kind() == Shape::MESSAGE && envelope.length != payload.len() as u64 {
+            self.pairs[slot].assembly.number = number;
+        }
 
         let mut flow = Flow::Continue;
         if number == now {
-            account.next = now.plus(1);
+            self.pairs[slot].grant.account.next = now.plus(1);
             if envelope.shape.is_message() {
                 flow = self.match_message(slot, &envelope, payload)?;
             } else {
@@ -144,11 +147,11 @@ impl Engine<'_> {
     /// The blocks that a frame costs, if its envelope and payload agree.
     fn cost(&self, slot: Slot, envelope: &Envelope, payload: usize) -> Checked<usize> {
         let (pair, whole) = (&self.pairs[slot], envelope.length == payload as u64);
-        let assembling = pair.assembly.receive.get().is_some() || pair.assembly.parcel.get().is_some();
+        let assembling = pair.assembly.remaining != 0;
         match envelope.shape.kind() {
             Shape::MESSAGE if whole => Ok(blocks_for(payload)),
             Shape::MESSAGE
-                if pair.routes.ordered && !assembling && envelope.length > payload.max(INLINE) as u64 =>
+                if pair.routes.are_ordered && !assembling && envelope.length > payload.max(INLINE) as u64 =>
             {
                 usize::try_from(envelope.length).map(blocks_for).map_err(|_| Violation)
             }

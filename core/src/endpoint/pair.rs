@@ -82,6 +82,8 @@ pub(super) struct Routes {
     pub(super) turn: u8,
     /// There is one path, and it keeps order.
     pub(super) ordered: bool,
+    /// Each path keeps order, so an eager message can go in fragments on the first.
+    pub(super) are_ordered: bool,
     pub(super) is_buffered: bool,
     pub(super) lend_from: u32,
     pub(super) shortcut: Shortcut,
@@ -113,14 +115,20 @@ impl Routes {
 #[derive(Clone, Copy, FromZeros)]
 pub(super) struct Assembly {
     pub(super) remaining: usize,
+    pub(super) number: Seq,
     pub(super) receive: Id<Op>,
     pub(super) parcel: Id<Parcel>,
     pub(super) cursor: Cursor,
 }
 
 impl Assembly {
-    pub(super) const IDLE: Self =
-        Self { remaining: 0, receive: Id::NONE, parcel: Id::NONE, cursor: Cursor::NOWHERE };
+    pub(super) const IDLE: Self = Self {
+        remaining: 0,
+        number: Seq::new(0),
+        receive: Id::NONE,
+        parcel: Id::NONE,
+        cursor: Cursor::NOWHERE,
+    };
 }
 
 /// What each side knows of the frames that the other has taken.
@@ -211,7 +219,8 @@ impl Pair {
 
     /// The first of the peer's frames that has not wholly taken effect.
     pub(super) fn taken(&self) -> Seq {
-        self.grant.account.next.plus(if self.assembly.remaining == 0 { 0 } else { u32::MAX })
+        let (next, Assembly { remaining, number, .. }) = (self.grant.account.next, self.assembly);
+        if remaining != 0 && next.has_reached(number) { number } else { next }
     }
 
     /// Decides which frame next leaves the quick path: any while some wait out of order.

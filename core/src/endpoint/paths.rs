@@ -84,7 +84,7 @@ impl<L: Link> Endpoint<'_, L> {
             routes.paths.swap(sorted, quickest.unwrap_or(sorted));
         }
         let quickest = self.link.info(routes.paths[0]);
-        routes.ordered = count == 1 && quickest.delivery == Delivery::Ordered;
+        routes.are_ordered = true;
         (routes.shortcut, routes.shortcut_from, routes.is_buffered) = (Shortcut::None, usize::MAX, false);
         let mut eager_limit = setup.their_eager_limit.min(engine.config.eager_limit) as usize;
         let (mut quick, mut lend_from) = (quickest.max_frame.saturating_sub(QUICK_HEADER), 0);
@@ -97,7 +97,8 @@ impl<L: Link> Endpoint<'_, L> {
             if index != 0 {
                 quick = quick.min(info.min_message.saturating_sub(1));
             }
-            if !routes.ordered {
+            if info.delivery != Delivery::Ordered {
+                routes.are_ordered = false;
                 eager_limit = eager_limit.min(payload_room(info.max_frame));
             }
             if info.shortcut == Shortcut::Device || info.shortcut == Shortcut::Mapped && index == 0 {
@@ -108,7 +109,7 @@ impl<L: Link> Endpoint<'_, L> {
         (routes.eager_limit, routes.lend_from) =
             (eager_limit as u32, lend_from.try_into().unwrap_or(u32::MAX));
         pair.quick = quick.min(eager_limit).min(routes.shortcut_from.min(lend_from).saturating_sub(1)) as u32;
-        pair.path = routes.paths[0];
+        (pair.path, routes.ordered) = (routes.paths[0], count == 1 && routes.are_ordered);
     }
 
     pub(super) fn path_down(&mut self, slot: Slot, path: Path, cause: Error) {

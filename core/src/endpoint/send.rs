@@ -7,7 +7,7 @@ use super::service::Step;
 use super::{Endpoint, Engine, Slot, Started};
 use crate::blocks::{INLINE, blocks_for};
 use crate::copy::copy;
-use crate::link::{Exposure, Link, Post, Shortcut, Window};
+use crate::link::{Exposure, Link, Path, Post, Shortcut, Window};
 use crate::matching::UNTAGGED;
 use crate::table::Id;
 use crate::wire::{Control, Envelope, More, Shape};
@@ -269,7 +269,8 @@ impl<L: Link> Endpoint<'_, L> {
         let blocks = blocks_for(total as usize);
         self.engine.require_credit(slot, blocks)?;
         let pair = &self.engine.pairs[slot];
-        let path = pair.routes.for_length(total).last().copied().unwrap_or(pair.path);
+        let fits = |path: &Path| total <= self.fragment_size(*path) as u64;
+        let path = pair.routes.for_length(total).last().copied().filter(fits).unwrap_or(pair.path);
         let synchronous = marks.contains(Marks::UNTIL_MATCHED);
         let mut envelope = self.engine.envelope(id, Shape::MESSAGE, synchronous);
         // A payload that is lent follows its envelope, so that the receiver knows its place when it comes.

@@ -8,7 +8,7 @@ use super::parcel::{Keeping, Parcel};
 use super::rendezvous::Chunks;
 use super::{Endpoint, Engine, Slot};
 use crate::connection::{Event, State};
-use crate::link::{Direction, Link};
+use crate::link::{Direction, Link, Shortcut};
 use crate::table::Id;
 use crate::wire::Shape;
 use crate::{Counter, Error, Outcome, queue_pair};
@@ -107,6 +107,15 @@ impl<L: Link> Endpoint<'_, L> {
             self.engine.count(Counter::PeersLost, 1);
         }
         self.engine.end_batch(slot, cause.into());
+        // A closed path may linger. The peer must not reach our memory meanwhile if it is faulty, or if it
+        // may still read a buffer that is about to be given back.
+        let pair = &self.engine.pairs[slot];
+        if pair.state == State::Closed
+            && pair.routes.shortcut == Shortcut::Device
+            && (cause == Error::Protocol || pair.busy != 0)
+        {
+            self.link.shut(pair.routes.shortcut_path);
+        }
         while let Some(id) = self.engine.pairs[slot].first_in(Phase::Watching) {
             let in_vain =
                 cause != Error::Disconnected || self.engine.ops[id].pattern.tag == UNTIL_ESTABLISHED;

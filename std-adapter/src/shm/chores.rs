@@ -30,7 +30,7 @@ impl Shm {
             self.next_sweep = now + SWEEP_INTERVAL;
             self.park_idle();
         }
-        if now >= self.next_trim {
+        if now >= self.next_trim && self.channels.span() != 0 {
             self.next_trim = now + TRIM_INTERVAL;
             self.trim();
         }

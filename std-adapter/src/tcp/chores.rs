@@ -39,6 +39,14 @@ impl Tcp {
         !self.lingering.is_empty()
     }
 
+    /// Gives up what closed streams have not written. Their sockets stay, for what the kernel has.
+    pub(crate) fn abort(&mut self) {
+        self.lingering
+            .iter()
+            .filter_map(|&path| self.streams.get(path))
+            .for_each(|stream| stream.socket.finish_sending());
+    }
+
     /// When the chores must next be done, whatever the poller says.
     pub(crate) fn next_deadline(&self, now: Duration) -> Option<Duration> {
         let linger = self.is_lingering().then_some(now + LINGER_INTERVAL);
@@ -54,16 +62,24 @@ impl Tcp {
     }
 
     fn review(&mut self, path: u32, now: Duration) {
+        // A survey shows only so many sockets, and this one may have connected long ago.
+        if self.streams.get(path).is_some_and(|stream| !stream.has_connected()) {
+            self.flush(path);
+        }
         let mut next = now + self.review_interval();
         let Some(stream) = self.streams.get_mut(path).filter(|stream| stream.life != Life::Reported) else {
             return;
         };
         stream.trim();
         let (segments, (before, since)) = (stream.socket.segments_received(), stream.silence);
+        // Two hosts that both wait for room probe each other ever more rarely.
+        let is_unread = || stream.socket.unread().is_ok_and(|bytes| bytes != 0);
         let deadline = match &stream.dial {
             Some(dial) if !stream.has_connected() => dial.deadline,
             // A stranger's signs of life earn it no time.
-            _ if stream.owner != Owner::NOBODY && (segments != before || segments.is_none()) => {
+            _ if stream.owner != Owner::NOBODY
+                && (segments != before || segments.is_none() || is_unread()) =>
+            {
                 stream.silence = (segments, now);
                 now + self.peer_timeout
             }

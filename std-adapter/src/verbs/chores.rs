@@ -9,6 +9,8 @@ use super::Verbs;
 use super::posting::Debts;
 use crate::ErrorKind;
 
+const OVERDUE_INTERVAL: Duration = Duration::from_millis(5);
+
 /// What a descriptor in the poller belongs to.
 #[derive(Clone, Copy)]
 pub(super) enum Source {
@@ -120,8 +122,14 @@ impl Verbs {
                 && (lane.is_established || lane.id.is_some() && lane.deadline.is_none());
             if rail.is_failed && lane.ending.is_none() {
                 self.fail(path, ErrorKind::PeerLost);
-            } else if lane.deadline.is_some_and(|deadline| deadline <= now) && !rail.has_completions() {
-                self.time_out(path);
+            } else if lane.deadline.is_some_and(|deadline| deadline <= now) {
+                // What it waits for may be among the completions that nobody has looked at yet.
+                let since = *lane.overdue_since.get_or_insert(rail.fetches);
+                if rail.has_completions() && rail.fetches.wrapping_sub(since) <= rail.entries {
+                    lane.deadline = Some(now + OVERDUE_INTERVAL);
+                } else {
+                    self.time_out(path);
+                }
             } else if is_probing
                 && std::mem::replace(&mut lane.heard, lane.received) == lane.received
                 && is_watched
@@ -163,6 +171,6 @@ impl Verbs {
 
     /// Whether a device may still use a buffer of the engine's.
     pub(crate) fn has_transfers(&self) -> bool {
-        !self.transfers.are_over()
+        self.transfers.under_way() != 0
     }
 }

@@ -34,13 +34,14 @@ impl Lane {
 }
 
 impl Verbs {
-    /// Deals with one batch of a rail's completions. Returns what the sink said, if there were any.
+    /// Deals with one batch of a rail's completions. Returns what the sink said, if it was told anything.
     #[inline(always)]
     pub(super) fn poll_rail(&mut self, index: usize, sink: &mut impl Sink) -> Option<Flow> {
         let mut rail = self.rails.get_mut(index)?;
         if !rail.has_completions() {
             return None;
         }
+        let mut outcome = None;
         while let Some(completion) = rail.completions[..rail.fetched].get(rail.handled) {
             let (buffer, immediate) = (completion.wr_id as u16, u32::from_le(completion.imm_data));
             let is_usual = completion.wr_id & RECEIVE != 0
@@ -71,27 +72,27 @@ impl Verbs {
                     {
                         self.owe(path, Debts::CREDIT);
                     }
-                    flow
+                    Some(flow)
                 }
                 _ => self.take_unusual(index, sink),
             };
-            if flow == Flow::Pause {
-                return Some(flow);
+            outcome = flow.or(outcome);
+            if outcome == Some(Flow::Pause) {
+                break;
             }
             rail = self.rails.get_mut(index)?;
         }
-        Some(Flow::Continue)
+        outcome
     }
 
     /// Any completion but a packet of frames from the lane that brought the last.
     #[inline(never)]
-    fn take_unusual(&mut self, index: usize, sink: &mut impl Sink) -> Flow {
+    fn take_unusual(&mut self, index: usize, sink: &mut impl Sink) -> Option<Flow> {
         let rail = &mut self.rails[index];
         let completion = rail.completions[rail.handled];
         if completion.wr_id & RECEIVE == 0 {
             rail.handled += 1;
-            self.take_sent(&completion, sink);
-            return Flow::Continue;
+            return self.take_sent(&completion, sink).then_some(Flow::Continue);
         }
         let (path, rail) = (self.lane_of(index, completion.qp_num), &mut self.rails[index]);
         let lane = self.lanes.get_mut(path).filter(|_| completion.status == abi::IBV_WC_SUCCESS);
@@ -101,7 +102,7 @@ impl Verbs {
             && lane.as_ref().is_some_and(|lane| !lane.is_closed && !lane.is_reported)
         {
             rail.latest = (completion.qp_num, path);
-            return Flow::Continue;
+            return None;
         }
         // SAFETY: the device has finished with the buffer, and gets it back only below.
         let welcome =
@@ -110,7 +111,7 @@ impl Verbs {
         rail.recycle(buffer);
         let Some(lane) = lane else {
             self.fail(path, ErrorKind::PeerLost);
-            return Flow::Continue;
+            return None;
         };
         lane.limit = immediate as u16;
         match welcome {
@@ -118,22 +119,24 @@ impl Verbs {
                 lane.beacon = Some((beacon.get(), rkey.get()));
                 self.call_for_errands();
             }
-            _ if kind == Kind::Goodbye as u32 => return self.take_goodbye(path, sink),
+            _ if kind == Kind::Goodbye as u32 => return Some(self.take_goodbye(path, sink)),
             _ if kind == Kind::Credit as u32 || kind == Kind::Frames as u32 => {}
             _ => self.fail(path, ErrorKind::Protocol),
         }
-        Flow::Continue
+        None
     }
 
-    fn take_sent(&mut self, completion: &Wc, sink: &mut impl Sink) {
+    /// Returns whether a transfer has ended.
+    fn take_sent(&mut self, completion: &Wc, sink: &mut impl Sink) -> bool {
+        let transfers = self.transfers.under_way();
         let (path, count) = (((completion.wr_id & !LAST) >> 32) as u32, completion.wr_id as u32);
         let Some((lane, rail)) =
             self.lane_and_rail(path).filter(|(lane, _)| lane.number == completion.qp_num)
         else {
-            return;
+            return false;
         };
         if lane.ending.as_ref().is_some_and(|ending| ending.is_drained) {
-            return;
+            return false;
         }
         rail.room += count.wrapping_sub(std::mem::replace(&mut lane.completed, count));
         let is_last = completion.wr_id & LAST != 0;
@@ -145,6 +148,10 @@ impl Verbs {
             self.take_error(path, completion.status);
         } else {
             lane.settled = lane.settling.take_if(|read| is_within(*read, count)).unwrap_or(lane.settled);
+            if lane.settling.is_none() && !lane.debts.contains(Debts::SETTLE) {
+                // No write is unsettled. A count that was left behind would in time seem to be ahead.
+                lane.settled = count;
+            }
             if std::mem::take(&mut lane.is_on_trial) {
                 lane.deadline = None;
             }
@@ -156,6 +163,7 @@ impl Verbs {
         if !(self.debtors.is_empty() && self.transfers.are_fed()) {
             self.call_for_errands();
         }
+        self.transfers.under_way() != transfers
     }
 
     /// Frees what a lane's finished requests held, and reports the transfers that end with them.

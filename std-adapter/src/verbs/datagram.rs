@@ -89,21 +89,8 @@ impl Datagrams {
             QpKind::Ud,
             Capacities { sends: SENDS as u32, receives, inline: 0 },
         )?;
-        let attributes = QpAttr {
-            pkey_index: rail.port.pkey_index,
-            port_num: rail.port.number,
-            qkey: QKEY,
-            ..QpAttr::ZERO
-        };
-        for (qp_state, mask) in [
-            (abi::IBV_QPS_INIT, abi::IBV_QP_PKEY_INDEX | abi::IBV_QP_PORT | abi::IBV_QP_QKEY),
-            (abi::IBV_QPS_RTR, 0),
-            (abi::IBV_QPS_RTS, abi::IBV_QP_SQ_PSN),
-        ] {
-            qp.modify(&QpAttr { qp_state, ..attributes }, mask | abi::IBV_QP_STATE)?;
-        }
         cq.arm()?;
-        let datagrams = Self {
+        let mut datagrams = Self {
             qp,
             cq,
             id,
@@ -116,9 +103,28 @@ impl Datagrams {
             registration,
             memory,
         };
-        (SENDS..SENDS + receives as usize)
-            .try_for_each(|buffer| datagrams.post_receive(buffer))
-            .map(|()| datagrams)
+        datagrams.start_over(rail).map(|()| datagrams)
+    }
+
+    /// Brings the queue pair up. Anyone can make it fail, with a datagram that is too long.
+    fn start_over(&mut self, rail: &Rail) -> io::Result<()> {
+        let attributes = QpAttr {
+            pkey_index: rail.port.pkey_index,
+            port_num: rail.port.number,
+            qkey: QKEY,
+            ..QpAttr::ZERO
+        };
+        for (qp_state, mask) in [
+            (abi::IBV_QPS_RESET, 0),
+            (abi::IBV_QPS_INIT, abi::IBV_QP_PKEY_INDEX | abi::IBV_QP_PORT | abi::IBV_QP_QKEY),
+            (abi::IBV_QPS_RTR, 0),
+            (abi::IBV_QPS_RTS, abi::IBV_QP_SQ_PSN),
+        ] {
+            self.qp.modify(&QpAttr { qp_state, ..attributes }, mask | abi::IBV_QP_STATE)?;
+        }
+        while self.cq.poll(&mut [Wc::ZERO; 16])? != 0 {}
+        self.sending.fill(None);
+        (SENDS..self.memory.size() / BUFFER).try_for_each(|buffer| self.post_receive(buffer))
     }
 
     fn buffer(&self, number: usize) -> *mut u8 {
@@ -230,9 +236,12 @@ impl Datagrams {
                 return self.report_silence(sink);
             }
             let ([completion], buffer) = (completion, completion[0].wr_id as u32 as usize);
-            if completion.wr_id & RECEIVE == 0 {
+            if completion.status != abi::IBV_WC_SUCCESS {
+                // Should that fail, callers hear nothing and take the socket.
+                _ = self.start_over(rail);
+            } else if completion.wr_id & RECEIVE == 0 {
                 self.sending[buffer] = None;
-            } else if completion.status == abi::IBV_WC_SUCCESS {
+            } else {
                 let flow = self.deliver(rail, &completion, buffer, sink);
                 _ = self.post_receive(buffer);
                 if flow == Some(Flow::Pause) {

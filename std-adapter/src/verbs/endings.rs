@@ -9,7 +9,7 @@ use std::time::Duration;
 use doorbell_core::link::{Flow, Owner, Path, Sink};
 use doorbell_core::queue_pair::{Event, State};
 use doorbell_sys::process;
-use doorbell_sys::verbs::abi::{self, QpAttr};
+use doorbell_sys::verbs::abi::QpAttr;
 
 use super::Verbs;
 use super::lane::Ending;
@@ -29,9 +29,7 @@ impl Verbs {
         let Some(lane) = self.lanes.get_mut(path) else { return };
         let (sibling, has_peer_left) = (lane.sibling.take(), lane.has_peer_left);
         (lane.is_closed, lane.deadline) = (true, lane.deadline.filter(|_| lane.ending.is_some()));
-        // A buffer that was announced may be reused now, so the peer must read no more.
-        let rights = if lane.is_established { abi::IBV_ACCESS_REMOTE_WRITE } else { 0 };
-        if (lane.is_established || lane.id.is_some()) && lane.allow(Event::Drain, rights).is_ok() {
+        if (lane.is_established || lane.id.is_some()) && lane.step(Event::Drain, QpAttr::ZERO, 0).is_ok() {
             let is_awaited = lane.is_established && !has_peer_left;
             self.lingering.extend(is_awaited.then_some(path));
             self.owe(path, Debts::GOODBYE);
@@ -48,6 +46,12 @@ impl Verbs {
             .into_iter()
             .for_each(|sibling| sibling.sibling = None);
         self.call_for_errands();
+    }
+
+    /// A window is open on both of a connection's lanes, so they stop together.
+    pub(super) fn shut_lane(&mut self, path: u32) {
+        let sibling = self.lanes.get(path).and_then(|lane| lane.sibling);
+        [path].into_iter().chain(sibling).for_each(|path| self.fail(path, ErrorKind::PeerLost));
     }
 
     /// Keeps a lane's packets off the quick way to the engine.
@@ -77,8 +81,8 @@ impl Verbs {
         lane.ending = Some(Ending { failure: ErrorKind::PeerLost, is_drained: false });
         (lane.cause, lane.debts) = (if lane.has_peer_left { lane.cause } else { cause }, Debts::empty());
         _ = lane.step(Event::Fail, QpAttr::ZERO, 0);
-        if let Some((buffer, _)) = lane.packet.take() {
-            lane.give_back(rail, buffer);
+        if let Some(packet) = lane.packet.take() {
+            lane.give_back(rail, packet.buffer);
             rail.room += 1;
         }
         self.lingering.retain(|&lingering| lingering != path);
@@ -132,7 +136,7 @@ impl Verbs {
     pub(super) fn set_deadline(&mut self, path: u32, after: Duration) {
         let deadline = process::now() + after;
         if let Some(lane) = self.lanes.get_mut(path) {
-            lane.deadline = Some(deadline);
+            (lane.deadline, lane.overdue_since) = (Some(deadline), None);
             self.review_by(deadline);
         }
     }

@@ -10,7 +10,7 @@ use doorbell_sys::verbs::abi::{self, AhAttr, QpAttr};
 use doorbell_sys::verbs::{Qp, cm};
 
 use super::pairing::Record;
-use super::posting::{Debts, Held};
+use super::posting::{Debts, Held, Packet};
 use super::rail::{Rail, SEND_DEPTH};
 use super::tuning::Tuning;
 use crate::ErrorKind;
@@ -59,8 +59,8 @@ pub(super) struct Lane {
     pub(super) number: u32,
     pub(super) rail: usize,
     pub(super) inline: u32,
-    /// The buffer of the packet that frames are added to, and its length so far.
-    pub(super) packet: Option<(u16, usize)>,
+    /// The packet that frames are added to.
+    pub(super) packet: Option<Packet>,
     /// What is free again as work requests complete, oldest first, and the buffers among that.
     pub(super) held: VecDeque<Held>,
     pub(super) buffers: usize,
@@ -81,6 +81,8 @@ pub(super) struct Lane {
     pub(super) listener: u64,
     /// The active side waits for its first packet to be acknowledged.
     pub(super) is_on_trial: bool,
+    /// Another path could carry the data, so that is not waited for to the device's last retry.
+    pub(super) has_fallback: bool,
     pub(super) is_established: bool,
     pub(super) has_peer_left: bool,
     /// Why it is down, and whether the engine has been told.
@@ -90,6 +92,8 @@ pub(super) struct Lane {
     pub(super) ending: Option<Ending>,
     /// When to stop waiting for whatever its state waits for.
     pub(super) deadline: Option<Duration>,
+    /// Its rail's count of fetches when that was found to have passed.
+    pub(super) overdue_since: Option<u32>,
     /// `received` at the last check that the peer lives.
     pub(super) heard: u16,
 }
@@ -126,6 +130,7 @@ impl Lane {
             id: None,
             listener: 0,
             is_on_trial: false,
+            has_fallback: false,
             is_established: false,
             has_peer_left: false,
             cause: ErrorKind::PeerLost,
@@ -133,6 +138,7 @@ impl Lane {
             is_closed: false,
             ending: None,
             deadline: None,
+            overdue_since: None,
             heard: 0,
         };
         lane.join_partition(rail.port.number, rail.port.pkey_index)?;
@@ -185,9 +191,10 @@ impl Lane {
         self.step(Event::Send, attributes, timers | abi::IBV_QP_SQ_PSN | abi::IBV_QP_MAX_QP_RD_ATOMIC)
     }
 
-    /// Sets what the peer may do to the memory whose keys it has.
-    pub(super) fn allow(&mut self, event: Event, qp_access_flags: u32) -> io::Result<()> {
-        self.step(event, QpAttr { qp_access_flags, ..QpAttr::ZERO }, abi::IBV_QP_ACCESS_FLAGS)
+    /// Lets the peer reach the memory whose keys it has.
+    pub(super) fn trust(&mut self) -> io::Result<()> {
+        let qp_access_flags = abi::IBV_ACCESS_REMOTE_READ | abi::IBV_ACCESS_REMOTE_WRITE;
+        self.step(Event::Send, QpAttr { qp_access_flags, ..QpAttr::ZERO }, abi::IBV_QP_ACCESS_FLAGS)
     }
 
     #[inline(always)]

@@ -8,10 +8,10 @@ use std::io;
 use std::net::Ipv4Addr;
 
 use doorbell_core::Contact;
-use doorbell_core::link::{Joined, Offer, Owner, Path, Side};
-use doorbell_core::queue_pair::{Event, State};
+use doorbell_core::link::{Joined, Offer, Owner, Side};
+use doorbell_core::queue_pair::State;
 use doorbell_sys::process;
-use doorbell_sys::verbs::{GidEntry, abi};
+use doorbell_sys::verbs::GidEntry;
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -82,17 +82,11 @@ impl Verbs {
     }
 
     /// Opens lanes on the rails from `first` on.
-    pub(super) fn open_lanes(
-        &mut self,
-        first: usize,
-        owner: Owner,
-        side: Side<'_>,
-        opened: &mut dyn FnMut(Path) -> bool,
-    ) {
+    pub(super) fn open_lanes(&mut self, first: usize, owner: Owner, side: Side<'_>) -> Vec<u32> {
         let mut rails: Vec<_> =
             (first..self.rails.len()).filter(|&rail| self.rails[rail].is_usable()).collect();
-        let paths: Vec<_> = match side {
-            Side::Active(contact) if contact.links & Contact::VERBS == 0 => return,
+        match side {
+            Side::Active(contact) if contact.links & Contact::VERBS == 0 => Vec::new(),
             Side::Active(contact) => {
                 rails.into_iter().filter_map(|rail| self.propose(rail, owner, contact)).collect()
             }
@@ -109,8 +103,7 @@ impl Verbs {
                     .filter_map(|(theirs, rail, from)| self.answer(rail, &from, &theirs, owner))
                     .collect()
             }
-        };
-        paths.into_iter().filter(|&path| !opened(Path(path))).for_each(|path| self.close_lane(path));
+        }
     }
 
     fn propose(&mut self, rail: usize, owner: Owner, contact: &Contact) -> Option<u32> {
@@ -188,8 +181,12 @@ impl Verbs {
         let theirs = records(offer).find(|theirs| is_ours(theirs) || is_answered(theirs))?;
         if lane.state == State::Init {
             self.connect(path, &theirs).then_some(())?;
-            self.lanes.get_mut(path)?.is_on_trial = true;
-            self.set_deadline(path, self.tuning.connect_timeout);
+            let lane = self.lanes.get_mut(path)?;
+            lane.is_on_trial = true;
+            // A peer that is busy and has no receive left is silent too, so without a fallback we wait for it.
+            if lane.has_fallback {
+                self.set_deadline(path, self.tuning.connect_timeout);
+            }
             self.owe(path, Debts::PROBE);
         }
         Some(if self.lanes.get(path)?.is_on_trial { Joined::Trying } else { Joined::Yes })
@@ -208,7 +205,7 @@ impl Verbs {
     pub(super) fn establish_lane(&mut self, path: u32) {
         let Some(lane) = self.lanes.get_mut(path).filter(|lane| lane.takes_work()) else { return };
         lane.is_established = true;
-        if lane.allow(Event::Send, abi::IBV_ACCESS_REMOTE_READ | abi::IBV_ACCESS_REMOTE_WRITE).is_err() {
+        if lane.trust().is_err() {
             return self.fail(path, ErrorKind::PeerLost);
         }
         // The engine establishes a connection's lanes one after the other.

@@ -25,6 +25,9 @@ const SIGNAL_INTERVAL: u32 = 32;
 /// Slots that frames and transfers leave to the link's own packets.
 const RESERVE: u32 = 8;
 
+/// Buffers for packets that go inline, and so give theirs back at once whatever their peer does.
+const SPARE_BUFFERS: usize = 4;
+
 /// Marks the id of a request that is the last on its queue pair. Otherwise an id is a lane and a count.
 pub(super) const LAST: u64 = 1 << 62;
 
@@ -61,6 +64,14 @@ bitflags::bitflags! {
         /// On a queue pair that has failed: a request whose flush shows that all before it are back.
         const MARKER = 1 << 5;
     }
+}
+
+/// A packet that frames are added to.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Packet {
+    pub(super) buffer: u16,
+    len: usize,
+    capacity: usize,
 }
 
 /// What a work request keeps from being reused.
@@ -119,10 +130,14 @@ impl Lane {
         self.limit.wrapping_sub(self.sent).cast_signed() > 0
     }
 
-    /// A lane gets at most half of the buffers that others leave, so one that is stuck holds nobody up.
-    pub(super) fn take_buffer(&mut self, rail: &mut Rail) -> Option<u16> {
-        let has_share = self.buffers < rail.free.len();
-        rail.free.pop_if(|_| has_share).inspect(|_| self.buffers += 1)
+    /// A buffer for at least `len` bytes, and how many it may take. A lane whose peer is out of receives
+    /// holds on to its buffers, so it gets at most a third of those that others leave.
+    pub(super) fn take_buffer(&mut self, rail: &mut Rail, len: usize) -> Option<(u16, usize)> {
+        let has_share = 2 * self.buffers + SPARE_BUFFERS < rail.free.len();
+        let capacity = if has_share { PACKET } else { self.inline as usize };
+        let buffer = rail.free.pop_if(|_| len <= capacity)?;
+        self.buffers += 1;
+        Some((buffer, capacity))
     }
 
     pub(super) fn give_back(&mut self, rail: &mut Rail, buffer: u16) {
@@ -187,7 +202,7 @@ impl Lane {
         let signalled = |work: Work| Work { flags: work.flags | abi::IBV_SEND_SIGNALED, ..work };
         Some(match debt {
             Debts::WELCOME => {
-                let buffer = self.take_buffer(rail)?;
+                let (buffer, _) = self.take_buffer(rail, size_of::<Welcome>())?;
                 let welcome = Welcome {
                     beacon: (rail.buffer(0).addr() as u64).into(),
                     rkey: rail.beacon.rkey().into(),
@@ -254,7 +269,7 @@ impl Verbs {
     pub(super) fn append(&mut self, path: u32, len: usize) -> Option<*mut u8> {
         let (lane, rail) = self.lane_and_rail(path)?;
         let record = match &mut lane.packet {
-            Some((buffer, filled)) if *filled + LENGTH + len <= PACKET => {
+            Some(Packet { buffer, len: filled, capacity }) if *filled + LENGTH + len <= *capacity => {
                 rail.buffer(*buffer).wrapping_add(std::mem::replace(filled, *filled + LENGTH + len))
             }
             _ => self.start_packet(path, LENGTH + len)?,
@@ -268,18 +283,18 @@ impl Verbs {
     fn start_packet(&mut self, path: u32, len: usize) -> Option<*mut u8> {
         self.finish_packet(path);
         let (lane, rail) = self.lane_and_rail(path)?;
-        if len > PACKET || !lane.takes_work() || !lane.has_credit() || !lane.has_room(rail) {
+        if !lane.takes_work() || !lane.has_credit() || !lane.has_room(rail) {
             return None;
         }
-        let buffer = lane.take_buffer(rail)?;
+        let (buffer, capacity) = lane.take_buffer(rail, len)?;
         (lane.packet, lane.quick, lane.sent, rail.room) =
-            (Some((buffer, len)), 0, lane.sent.wrapping_add(1), rail.room - 1);
+            (Some(Packet { buffer, len, capacity }), 0, lane.sent.wrapping_add(1), rail.room - 1);
         Some(rail.buffer(buffer))
     }
 
     fn finish_packet(&mut self, path: u32) {
         let Some((lane, rail)) = self.lane_and_rail(path) else { return };
-        let Some((buffer, len)) = lane.packet.take() else { return };
+        let Some(Packet { buffer, len, .. }) = lane.packet.take() else { return };
         let work = lane.packet(Kind::Frames, rail, Some(buffer), len);
         rail.room += 1;
         self.stage(path, &work);
@@ -339,11 +354,11 @@ impl Verbs {
         }
     }
 
-    /// The device has refused a post. The frame counts as sent, and as lost with its connection.
+    /// The device has refused a post. No later frame goes either, so the engine may take this one as unsent.
     #[cold]
     fn refuse(&mut self, path: u32) -> bool {
         self.fail(path, ErrorKind::PeerLost);
-        true
+        false
     }
 
     /// Posts for the link itself, at the next poll.

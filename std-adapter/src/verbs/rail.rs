@@ -48,6 +48,9 @@ pub(super) struct Rail {
     pub(super) fetched: usize,
     pub(super) handled: usize,
     pub(super) offset: usize,
+    /// Counts the fetches that found any. After `entries` more, all that are queued now have been dealt with.
+    pub(super) fetches: u32,
+    pub(super) entries: u32,
     /// The queue pair that received last, and its lane.
     pub(super) latest: (u32, u32),
     /// Lanes by the number of their queue pair.
@@ -108,6 +111,8 @@ impl Rail {
             fetched: 0,
             handled: 0,
             offset: 0,
+            fetches: 0,
+            entries: receives + room,
             latest: (u32::MAX, 0),
             lanes: BTreeMap::new(),
             spent: [Sge { addr: 0, length: PACKET as u32, lkey }; BATCH],
@@ -186,7 +191,9 @@ impl Rail {
         if self.handled == self.fetched {
             match self.cq.poll(&mut self.completions) {
                 Ok(0) => return false,
-                Ok(fetched) => (self.handled, self.fetched) = (0, fetched),
+                Ok(fetched) => {
+                    (self.handled, self.fetched, self.fetches) = (0, fetched, self.fetches.wrapping_add(1))
+                }
                 Err(_) => {
                     self.is_failed = true;
                     return false;

@@ -53,8 +53,8 @@ impl Transfers {
         self.hungry.is_empty()
     }
 
-    pub(super) fn are_over(&self) -> bool {
-        self.vacant.len() == self.jobs.len()
+    pub(super) fn under_way(&self) -> usize {
+        self.jobs.len() - self.vacant.len()
     }
 
     pub(super) fn end_chunk(&mut self, number: u16, failure: Option<ErrorKind>, sink: &mut impl Sink) {
@@ -154,7 +154,7 @@ impl Verbs {
         } else if is_write && len <= lane.inline as usize {
             work.flags = abi::IBV_SEND_INLINE;
         } else {
-            let buffer = lane.take_buffer(rail)?;
+            let (buffer, _) = lane.take_buffer(rail, PACKET)?;
             (work.buffer, work.local.addr) = (Some(buffer), rail.buffer(buffer).addr() as u64);
             rail.destinations[usize::from(buffer)] = (start.addr(), len);
             if is_write {
