@@ -13,6 +13,9 @@ use super::{explain, gid};
 use crate::settings::Key;
 use crate::{Error, Settings};
 
+/// The bit of a partition key without which a port reaches only those that have it.
+const FULL_MEMBER: u16 = 0x8000;
+
 /// One address of an [`RdmaPort`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -115,11 +118,14 @@ impl Port {
         let lacks =
             |what: &str, key| Verdict::Unusable(format!("it has no {what} for {}", settings.quote(key)));
         self.gids.first().ok_or_else(|| lacks("GID", Key::VerbsGid))?;
-        let wanted = settings.chosen(Key::VerbsPkey).map(|pkey| pkey as u16 & 0x7FFF);
-        let pkeys = (0..self.attributes.pkey_tbl_len)
-            .filter_map(|index| Some((self.context.pkey(self.number, index).ok()? & 0x7FFF, index)));
-        let mut suitable = pkeys.filter(|&(pkey, _)| pkey != 0 && wanted.is_none_or(|wanted| pkey == wanted));
-        (self.pkey, self.pkey_index) = suitable.next().ok_or_else(|| lacks("partition", Key::VerbsPkey))?;
+        let wanted = settings.chosen(Key::VerbsPkey).map(|pkey| pkey as u16 & !FULL_MEMBER);
+        let mut table = (0..self.attributes.pkey_tbl_len)
+            .filter_map(|index| Some((self.context.pkey(self.number, index).ok()?, index)));
+        let suits = |pkey| pkey != 0 && wanted.is_none_or(|wanted| pkey == wanted);
+        let first = table.find(|&(pkey, _)| suits(pkey & !FULL_MEMBER));
+        let first = first.ok_or_else(|| lacks("partition", Key::VerbsPkey))?;
+        let full = std::iter::once(first).chain(table).find(|&(pkey, _)| pkey == first.0 | FULL_MEMBER);
+        (self.pkey, self.pkey_index) = (first.0 & !FULL_MEMBER, full.unwrap_or(first).1);
         Ok(())
     }
 
