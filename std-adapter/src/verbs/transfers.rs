@@ -87,8 +87,7 @@ impl Verbs {
             (Access::READ, 0)
         };
         let registration = (len > PACKET).then(|| self.keys_for(local, len, needs, rights)).flatten();
-        let share = len.div_ceil(if other.is_some() { 2 } else { 1 }).next_multiple_of(4096);
-        let chunk = if registration.is_some() { share.min(MAX_CHUNK) } else { PACKET };
+        let chunk = if registration.is_some() { self.chunk_size(len, other.is_some()) } else { PACKET };
         let is_copied = access == Access::WRITE && registration.is_none();
 
         let number = self.transfers.vacant.pop().ok_or(ErrorKind::Busy)?;
@@ -103,6 +102,13 @@ impl Verbs {
         self.transfers.hungry.push_back(number);
         self.call_for_errands();
         Ok(Custody::Device)
+    }
+
+    /// Chunks of a registered transfer are alike, and each lane gets as many.
+    fn chunk_size(&self, len: usize, is_striped: bool) -> usize {
+        let longest = MAX_CHUNK;
+        let chunks = len.div_ceil(longest).next_multiple_of(if is_striped { 2 } else { 1 });
+        len.div_ceil(chunks).next_multiple_of(4096).min(longest)
     }
 
     /// Posts what there is room for. Returns whether a transfer has ended.
