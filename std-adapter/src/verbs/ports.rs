@@ -7,7 +7,7 @@ use std::sync::Arc;
 use doorbell_sys::verbs::abi::{self, DeviceAttr, PortAttr};
 use doorbell_sys::verbs::{self, Context, Device, GidEntry, GidKind};
 
-use super::rail::Rail;
+use super::rail::{PACKET, Rail};
 use super::tuning::Tuning;
 use super::{explain, gid};
 use crate::settings::Key;
@@ -114,6 +114,12 @@ impl Port {
                 return Err(Verdict::Inactive("no subnet manager has activated it"));
             }
             _ => return Err(Verdict::Inactive("its link is down")),
+        }
+        let longest = self.attributes.max_msg_sz;
+        if (longest as usize) < PACKET {
+            return Err(Verdict::Unusable(format!(
+                "its longest message has {longest} bytes, and {PACKET} are needed"
+            )));
         }
         let lacks =
             |what: &str, key| Verdict::Unusable(format!("it has no {what} for {}", settings.quote(key)));

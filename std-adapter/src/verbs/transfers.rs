@@ -14,7 +14,7 @@ use crate::{Access, ErrorKind};
 
 const JOBS: u16 = 256;
 
-/// Packets wait behind a chunk, so it is short of what any device allows.
+/// Packets wait behind a chunk, so it is far shorter than most devices allow.
 const MAX_CHUNK: usize = 1 << 20;
 
 #[derive(Debug)]
@@ -106,7 +106,11 @@ impl Verbs {
 
     /// Chunks of a registered transfer are alike, and each lane gets as many.
     fn chunk_size(&self, len: usize, is_striped: bool) -> usize {
-        let longest = MAX_CHUNK;
+        let longest = self
+            .rails
+            .iter()
+            .map(|rail| rail.port.attributes.max_msg_sz as usize)
+            .fold(MAX_CHUNK, usize::min);
         let chunks = len.div_ceil(longest).next_multiple_of(if is_striped { 2 } else { 1 });
         len.div_ceil(chunks).next_multiple_of(4096).min(longest)
     }
