@@ -125,7 +125,10 @@ impl Verbs {
     }
 
     pub(super) fn note_last_receive(&mut self, path: u32) {
-        self.fail(path, ErrorKind::PeerLost);
+        // The event can overtake the completion that says why the queue pair has failed.
+        if self.lane_and_rail(path).is_some_and(|(_, rail)| !rail.has_completions()) {
+            self.fail(path, ErrorKind::PeerLost);
+        }
         if self.lanes.get(path).is_some_and(|lane| {
             lane.is_closed && lane.ending.as_ref().is_some_and(|ending| ending.is_drained)
         }) {
