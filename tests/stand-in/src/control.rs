@@ -98,8 +98,9 @@ extern "C" fn ibv_close_device(context: Box<RawContext>) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_device(context: &RawContext, attributes: &mut DeviceAttr) -> c_int {
+    let phys_port_cnt = fabric().device(context).ports;
     let mut limits =
-        DeviceAttr { max_mr_size: u64::MAX, max_cqe: MAX_COMPLETIONS, phys_port_cnt: 1, ..DeviceAttr::ZERO };
+        DeviceAttr { max_mr_size: u64::MAX, max_cqe: MAX_COMPLETIONS, phys_port_cnt, ..DeviceAttr::ZERO };
     [limits.max_qp, limits.max_cq, limits.max_mr, limits.max_pd, limits.max_ah, limits.max_srq] =
         [1 << 20; 6];
     [limits.max_qp_wr, limits.max_srq_wr] = [MAX_REQUESTS as i32; 2];
@@ -127,7 +128,7 @@ extern "C" fn ibv_query_port(context: &RawContext, port: u8, attributes: &mut Po
         flags: if device.lid.is_some() { 0 } else { IBV_QPF_GRH_REQUIRED },
         ..PortAttr::ZERO
     };
-    require(port == 1).err().unwrap_or(0)
+    require(device.has_port(port)).err().unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
@@ -140,7 +141,7 @@ extern "C" fn _ibv_query_gid_ex(
     _: usize,
 ) -> c_int {
     let device = fabric().device(context);
-    let Some(slot) = device.gids.get(gid_index as usize).filter(|_| port_num == 1) else {
+    let Some(slot) = device.gids.get(gid_index as usize).filter(|_| device.has_port(port_num)) else {
         return libc::EINVAL;
     };
     let Some(address) = slot else { return libc::ENODATA };
@@ -151,7 +152,8 @@ extern "C" fn _ibv_query_gid_ex(
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_pkey(context: &RawContext, port: u8, index: c_int, pkey: &mut u16) -> c_int {
-    let found = fabric().device(context).pkeys.get(index as usize).filter(|_| port == 1);
+    let device = fabric().device(context);
+    let found = device.pkeys.get(index as usize).filter(|_| device.has_port(port));
     let Some(found) = found else { return set_errno(libc::EINVAL) };
     *pkey = found.to_be();
     0

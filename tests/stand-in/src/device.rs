@@ -1,7 +1,7 @@
 //! The devices, and which of them reach each other.
 //!
-//! Each `ibv_get_device_list` reads `STAND_IN_DEVICES`. Semicolons part the devices. Each has one port,
-//! and is a name and any of the words below. Unset, the variable stands for a kernel without RDMA.
+//! Each `ibv_get_device_list` reads `STAND_IN_DEVICES`. Semicolons part the devices. Each is a name and any
+//! of the words below. Unset, the variable stands for a kernel without RDMA.
 //!
 //! ```text
 //! ib0 lid=3 pkeys=7fff,8001; roce0 fabric=b mtu=1024 gids=v1/fe80::1,-,v2/192.0.2.1
@@ -12,6 +12,8 @@
 //! | `lid=N` | InfiniBand, with this LID | Ethernet |
 //! | `iwarp` | reports iWARP as its transport | InfiniBand's transport |
 //! | `fabric=NAME` | reaches only devices of that fabric | a common one |
+//! | `ports=N` | this many ports, all alike | one |
+//! | `doorbell=MICROSECONDS` | the least that `ibv_post_send` takes | no time |
 //! | `down` | the port is down | active |
 //! | `mtu=BYTES` | the active MTU | 4096 |
 //! | `inline=BYTES` | the most that a queue pair can ask for | 256 |
@@ -24,6 +26,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use doorbell_sys::verbs::abi::*;
 
@@ -100,6 +103,8 @@ pub(crate) struct Device {
     pub(crate) name: String,
     pub(crate) lid: Option<u16>,
     fabric: String,
+    pub(crate) ports: u8,
+    pub(crate) doorbell: Duration,
     down: AtomicBool,
     pub(crate) mtu: u32,
     pub(crate) inline: u32,
@@ -116,7 +121,8 @@ impl Device {
     pub(crate) fn parse(description: &str, serial: u8) -> Option<Self> {
         let mut words = description.split_whitespace();
         let name = words.next().filter(|name| name.len() < 64)?;
-        let mut device = Self { description: description.into(), name: name.into(), ..Self::default() };
+        let mut device =
+            Self { description: description.into(), name: name.into(), ports: 1, ..Self::default() };
         (device.mtu, device.inline, device.message, device.pkeys) =
             (IBV_MTU_4096, 256, 1 << 30, vec![0xffff]);
         device.raw.name[..name.len()].copy_from_slice(name.as_bytes());
@@ -125,6 +131,8 @@ impl Device {
                 ("lid", lid) => device.lid = Some(lid.parse().ok()?),
                 ("iwarp", "") => device.raw.transport_type = IBV_TRANSPORT_IWARP,
                 ("fabric", name) => device.fabric = name.into(),
+                ("ports", count) => device.ports = count.parse().ok()?,
+                ("doorbell", time) => device.doorbell = Duration::from_micros(time.parse().ok()?),
                 ("down", "") => device.set_up(false),
                 ("mtu", bytes) => {
                     device.mtu =
@@ -157,6 +165,10 @@ impl Device {
         Some(device)
     }
 
+    pub(crate) fn has_port(&self, number: impl Into<u32>) -> bool {
+        (1..=self.ports.into()).contains(&number.into())
+    }
+
     pub(crate) fn is_up(&self) -> bool {
         !self.down.load(Ordering::Relaxed)
     }
@@ -171,7 +183,7 @@ impl Device {
 
     /// Whether the kernel would take `way`.
     pub(crate) fn accepts(&self, way: &AhAttr) -> bool {
-        way.port_num == 1
+        self.has_port(way.port_num)
             && way.sl < 16
             && (way.is_global == 0 || self.gid(way.grh.sgid_index.into()).is_some())
     }

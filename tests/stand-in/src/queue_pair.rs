@@ -78,7 +78,7 @@ fn changed(qp: &Qp, wanted: &QpAttr, mask: u32) -> Option<QpAttr> {
         IBV_QP_STATE qp_state,
         IBV_QP_ACCESS_FLAGS qp_access_flags,
         IBV_QP_PKEY_INDEX pkey_index if usize::from(pkey_index) < qp.device.pkeys.len(),
-        IBV_QP_PORT port_num if port_num == 1,
+        IBV_QP_PORT port_num if qp.device.has_port(port_num),
         IBV_QP_QKEY qkey,
         IBV_QP_AV ah_attr if qp.device.accepts(&ah_attr),
         IBV_QP_PATH_MTU path_mtu if (IBV_MTU_256..=IBV_MTU_4096).contains(&path_mtu),

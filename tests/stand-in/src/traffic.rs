@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::ptr;
+use std::time::Instant;
 
 use doorbell_sys::verbs::abi::*;
 
@@ -337,6 +338,12 @@ pub(crate) unsafe extern "C" fn post_send(
 ) -> c_int {
     let (mut fabric, mut code) = (fabric(), 0);
     fabric.count("doorbells");
+    // SAFETY: the terms of `ibv_post_send`.
+    let delay = fabric.qp(unsafe { (*qp).qp_num }).device.doorbell;
+    if !delay.is_zero() {
+        let start = Instant::now();
+        while start.elapsed() < delay {}
+    }
     // SAFETY: the terms of `ibv_post_send`.
     unsafe {
         while let Some(wr) = next.as_ref() {
