@@ -30,11 +30,68 @@ fn values_read_as_people_type_them() {
         ("spin_time", Key::SpinTime, 0, &["0", "0s"]),
         ("shm_membarrier", Key::ShmMembarrier, 0, &["0", "Off", "no", "FALSE"]),
         ("DOORBELL_TRANSPORTS", Key::Transports, 0b101, &["shm,tcp", "TCP, shm,", "shm tcp"]),
+        ("verbs_pkey", Key::VerbsPkey, 0x8001, &["0x8001", "0X8001", " 32769 "]),
+        ("verbs_pkey", Key::VerbsPkey, 0xFFFF, &["0xffff", "0xFFFF"]),
+        ("verbs_gid", Key::VerbsGid, AUTO, &["auto", "AUTO", " Auto\n"]),
+        ("verbs_device", Key::VerbsDevice, AUTO, &["auto", "Auto "]),
+        ("verbs_connect", Key::VerbsConnect, 2, &["rdmacm", "RDMAcm"]),
+        ("verbs_mtu", Key::VerbsMtu, 3, &["1024", " 1024"]),
     ] {
         for text in spellings {
             assert_eq!(Settings::default().set(name, text).unwrap().get(key), expected, "{text:?}");
         }
     }
+}
+
+#[test]
+fn network_settings_take_their_limits_and_nothing_beyond() {
+    for (name, accepted, refused) in [
+        ("peer_timeout", ["3s", "12h"], ["2999ms", "12h 1s"]),
+        ("connect_retry", ["100us", "1m"], ["99us", "61s"]),
+        ("connect_retry_max", ["100us", "10m"], ["99us", "601s"]),
+        ("tcp_interface", ["lo", &"a,".repeat(64)], [",", &"a,".repeat(65)]),
+        ("tcp_port", ["1", "65535"], ["0", "65536"]),
+        ("verbs_device", ["a", &"a,".repeat(64)], [" ", &"a,".repeat(65)]),
+        ("verbs_port", ["1", "255"], ["0", "256"]),
+        ("verbs_paths", ["1", "2"], ["0", "3"]),
+        ("verbs_stripe_from", ["32", "1g"], ["31", "1025m"]),
+        ("verbs_connect", ["socket", "datagram"], ["0", "socket,datagram"]),
+        ("verbs_connect_timeout", ["10ms", "10m"], ["9ms", "601s"]),
+        ("verbs_gid", ["0", "255"], ["-1", "256"]),
+        ("verbs_mtu", ["256", "4096"], ["1500", "8192"]),
+        ("verbs_pkey", ["1", "0xffff"], ["0", "0x10000"]),
+        ("verbs_service_level", ["0", "15"], ["auto", "16"]),
+        ("verbs_traffic_class", ["0", "255"], ["-1", "256"]),
+        ("verbs_ack_timer", ["1", "31"], ["0", "32"]),
+        ("verbs_ack_retries", ["0", "7"], ["-1", "8"]),
+        ("verbs_rnr_timer", ["0", "31"], ["1ms", "32"]),
+        ("verbs_rnr_retries", ["0", "7"], ["-1", "8"]),
+        ("verbs_inline", ["0", "1k"], ["-1", "1025"]),
+        ("verbs_receives", ["64", "16384"], ["63", "16385"]),
+        ("verbs_direct_from", ["32", "1t"], ["31", "1025g"]),
+        ("verbs_register_from", ["32", "1t"], ["31", "1025g"]),
+    ] {
+        let (setting, mut settings) = (&TABLE[find(name).unwrap()], Settings::default());
+        for text in accepted {
+            assert!(settings.set(name, text).is_ok(), "{name}={text}");
+        }
+        let before = settings.clone();
+        for text in refused {
+            let expected = format!("{} is {text:?}, but must be {}", setting.variable(), setting.accepts);
+            assert_eq!(settings.set(name, text).unwrap_err().to_string(), expected);
+        }
+        assert_eq!(settings, before);
+    }
+}
+
+#[test]
+fn names_keep_their_letter_case_and_order_until_they_are_replaced() {
+    let (mut settings, _) = read(&[("DOORBELL_VERBS_DEVICE", " Mlx5_1:2, mlx5_0 007,")]).unwrap();
+    assert_eq!(settings.names(Key::VerbsDevice), ["Mlx5_1:2", "mlx5_0", "007"]);
+    assert_eq!(settings.show(&TABLE[Key::VerbsDevice as usize]), "Mlx5_1:2,mlx5_0,007");
+    assert_eq!(settings.set("tcp_interface", "enP1s0").unwrap().names(Key::TcpInterface), ["enP1s0"]);
+    settings.set("verbs_device", "auto").unwrap().set("tcp_interface", "AUTO").unwrap();
+    assert_eq!(settings, Settings::default());
 }
 
 #[test]
