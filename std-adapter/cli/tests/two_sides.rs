@@ -111,6 +111,11 @@ fn every_test_runs_over_shared_memory() {
 }
 
 #[test]
+fn every_test_runs_over_tcp() {
+    run_everything(&[("DOORBELL_TRANSPORTS", "tcp"), ("DOORBELL_TCP_INTERFACE", "lo")], "tcp");
+}
+
+#[test]
 fn the_table_names_the_server_the_path_and_the_cpus_and_has_no_floor() {
     let cpu = rustix::thread::sched_getcpu();
     let (server, place) = server(&format!("--cpus {cpu}"), &[]);
