@@ -27,6 +27,16 @@ fn another_infiniband_subnet_gets_a_global_route() {
 }
 
 #[test]
+fn rails_are_paired_by_subnet_whatever_their_order() {
+    let devices = "a lid=1 fabric=x gids=ib/fec0:0:0:1::1; b lid=1 fabric=y gids=ib/fec0:0:0:2::1;
+        c lid=2 fabric=x gids=ib/fec0:0:0:1::2; d lid=2 fabric=y gids=ib/fec0:0:0:2::2";
+    with_devices(devices, &[], || {
+        Pair::over(&["verbs"; 2], "a,b", "d,c").check_everything();
+        Pair::new("a,b", "d").check_everything();
+    });
+}
+
+#[test]
 fn roce_carries_everything_by_global_routes() {
     // With datagrams, a GID is also an address that TCP may try.
     with_devices("a gids=v1/127.0.0.2,v2/127.0.0.2; b gids=v2/127.0.0.3,v1/127.0.0.3", &[], || {
