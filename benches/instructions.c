@@ -51,6 +51,6 @@ int main(int count, char **arguments) {
         for (int side = 0; side < 2; side++) MUST(doorbell_progress(ends[side], 0) || doorbell_test(ends[side], &greetings[side]));
     for (int side = 0; side < 2; side++) MUST(doorbell_recv(ends[side], peers[side], &address, 0, 0, 0, 0));
     work(atol(arguments[2]));
-    CALLGRIND_ZERO_STATS;
+    CALLGRIND_START_INSTRUMENTATION;
     work(atol(arguments[2]));
 }

@@ -173,6 +173,8 @@ pub enum Post {
     Quick,
     /// The frame goes now. A buffered path refuses unless it is sure of that.
     Now,
+    /// As [`Self::Batched`], but only if the path [is busy](Link::is_busy) and finding room takes no work.
+    Held,
     /// [`Link::ring`] follows: before the engine returns to its caller or, if the path
     /// [is busy](Link::is_busy), in its next progress call.
     Batched,
@@ -348,6 +350,11 @@ pub unsafe trait Link {
     /// How many of the frames sent on a path would be lost if it were closed now, if the link can tell.
     fn unread(&self, _path: Path) -> Option<u32> {
         None
+    }
+
+    /// Whether a poll would do nothing, if that takes only a glance.
+    fn is_quiet(&self) -> bool {
+        false
     }
 
     /// Delivers a bounded number of events. Returns whether there were any.

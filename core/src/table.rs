@@ -186,6 +186,12 @@ impl<'m, T: Linked + FromZeros> Pool<'m, T> {
         Some(id)
     }
 
+    /// Whether [`Self::allocate`] will reuse a slot, which is its shortest way.
+    #[inline(always)]
+    pub(crate) fn has_freed(&self) -> bool {
+        self.free != Id::NONE
+    }
+
     #[inline(always)]
     pub(crate) fn free(&mut self, id: Id<T>) {
         self.table[id].links().next = core::mem::replace(&mut self.free, id);

@@ -9,7 +9,7 @@ use doorbell::raw::{self, Buffer, Claim, Piece, Started};
 use doorbell::{ErrorKind, Label, Match, Peer, Until};
 use libc::iovec;
 
-use crate::guard::{Outcome, array, on, peer, required, short, sized, timeout};
+use crate::guard::{Outcome, array, attempt, on, peer, required, short, sized, timeout};
 use crate::requests::{Report, record, record_or_wait};
 use crate::{Endpoint, Request, Status};
 
@@ -140,9 +140,28 @@ unsafe fn sent_at_once(
     sent == Some(true)
 }
 
-/// Sends, and records the request or else waits.
+/// Sends, and records the request or else waits. A few bytes on an idle device take the short way.
 #[inline(never)]
 unsafe extern "C" fn send(
+    endpoint: *mut Endpoint,
+    to: u32,
+    buffer: *const c_void,
+    length: usize,
+    tag: u64,
+    request: *mut Request,
+) -> c_int {
+    // SAFETY: the common terms.
+    unsafe {
+        let sent = attempt(endpoint, |driver| {
+            let message = Peer::from_bits(to).zip(short_buffer(buffer, length));
+            Ok(message.is_some_and(|(to, buffer)| driver.engine().try_send_now(to, Label::tag(tag), buffer)))
+        });
+        if sent == Ok(true) { 0 } else { send_any(endpoint, to, buffer, length, tag, request) }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn send_any(
     endpoint: *mut Endpoint,
     to: u32,
     buffer: *const c_void,
@@ -155,11 +174,7 @@ unsafe extern "C" fn send(
         let error = on(endpoint, |driver| {
             let (engine, to, label, buffer) =
                 (driver.engine(), peer(to)?, Label::tag(tag), contiguous(buffer, length)?);
-            let started = if request.is_null() {
-                engine.send(to, label, buffer)
-            } else {
-                engine.post_send(to, label, buffer)
-            }?;
+            let started = engine.send_any(to, &label, &buffer, !request.is_null())?;
             record_or_wait(driver, request, started)
         });
         // The request was marked as done beforehand, and must not read as a success.
@@ -193,6 +208,50 @@ pub unsafe extern "C" fn doorbell_send(
 /// Starts to send a tagged message.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn doorbell_post_send(
+    endpoint: *mut Endpoint,
+    peer: u32,
+    buffer: *const c_void,
+    length: usize,
+    tag: u64,
+    request: *mut Request,
+) -> c_int {
+    // SAFETY: the common terms.
+    unsafe {
+        match short(endpoint, |engine| Some(engine.has_work())) {
+            Some(true) => hold_shortly(endpoint, peer, buffer, length, tag, request),
+            _ => post_send_shortly(endpoint, peer, buffer, length, tag, request),
+        }
+    }
+}
+
+/// Adds a short message to a batch that is waiting.
+#[inline(never)]
+unsafe extern "C" fn hold_shortly(
+    endpoint: *mut Endpoint,
+    to: u32,
+    buffer: *const c_void,
+    length: usize,
+    tag: u64,
+    request: *mut Request,
+) -> c_int {
+    // SAFETY: the common terms.
+    unsafe {
+        let held = short(
+            endpoint,
+            #[inline(always)]
+            |engine| {
+                let (request, buffer) = (NonNull::new(request)?, short_buffer(buffer, length)?);
+                let held = engine.try_hold_short(Peer::from_bits(to)?, Label::tag(tag), buffer)?;
+                record(request, Started::<()>::Pending(held));
+                Some(0)
+            },
+        );
+        held.unwrap_or_else(|| post_send_shortly(endpoint, to, buffer, length, tag, request))
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn post_send_shortly(
     endpoint: *mut Endpoint,
     peer: u32,
     buffer: *const c_void,

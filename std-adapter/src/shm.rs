@@ -270,7 +270,7 @@ unsafe impl Link for Shm {
 
     #[inline(always)]
     fn send(&mut self, path: Path, len: usize, post: Post, fill: impl FnOnce(*mut u8)) -> bool {
-        let Some(channel) = self.channel(path.0) else { return false };
+        let Some(channel) = self.channel(path.0).filter(|_| post != Post::Held) else { return false };
         if !channel.send(len, post, fill) {
             if post != Post::Quick {
                 self.note_blocked(path.0);
@@ -294,6 +294,11 @@ unsafe impl Link for Shm {
 
     fn unread(&self, path: Path) -> Option<u32> {
         self.channel_ref(path).map(|channel| channel.ring.unread())
+    }
+
+    #[inline(always)]
+    fn is_quiet(&self) -> bool {
+        self.active.is_empty() && !self.bell.is_ringing()
     }
 
     #[inline(always)]

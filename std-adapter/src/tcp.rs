@@ -46,13 +46,15 @@ const LISTENER: u64 = u64::MAX;
 /// The TCP link.
 #[derive(Debug)]
 pub struct Tcp {
-    /// Polls until the next that does anything.
+    /// Polls until the next that does anything, or zero if none will.
     countdown: u32,
     polls: u32,
     warm: u32,
     crowded: u32,
     /// The path that had the last traffic.
     latest: u32,
+    /// The streams that carry data.
+    carriers: u32,
     streams: Slots<Stream>,
     /// The paths that may have something to deliver.
     ready: VecDeque<u32>,
@@ -82,11 +84,12 @@ impl Tcp {
     /// A link that does not listen yet, and leads nowhere.
     pub(crate) fn new(id: u64, settings: &Settings) -> std::io::Result<Self> {
         Ok(Self {
-            countdown: u32::MAX,
+            countdown: 0,
             polls: 0,
             warm: 0,
             crowded: 0,
             latest: 0,
+            carriers: 0,
             streams: Slots::default(),
             ready: VecDeque::new(),
             poller: Poller::new()?,
@@ -136,8 +139,8 @@ impl Tcp {
     }
 
     /// A stream that has room for `len` more bytes, if need be once it has written what it holds.
-    #[inline(always)]
-    fn with_room(&mut self, path: u32, len: usize) -> Option<&mut Stream> {
+    #[inline(never)]
+    fn make_room(&mut self, path: u32, len: usize) -> Option<&mut Stream> {
         let stream = self.streams.get(path)?;
         let has_room = stream.takes_frames() && (stream.has_room(len) || self.flush(path));
         self.streams.get_mut(path).filter(|stream| has_room && stream.has_room(len))
@@ -195,9 +198,11 @@ impl Tcp {
                 break;
             }
         }
-        self.countdown = match self.streams.span() {
-            0 => u32::MAX,
-            _ if self.warm == 0 && self.ready.is_empty() => QUIET_POLLS,
+        // Sockets that carry no data are left to the chores.
+        self.countdown = match (self.carriers, self.warm) {
+            _ if !self.ready.is_empty() => 1,
+            (0, _) => 0,
+            (_, 0) => QUIET_POLLS,
             _ => 1,
         };
         worked
@@ -221,6 +226,7 @@ impl Tcp {
     fn discard(&mut self, path: u32) {
         let Some(stream) = self.streams.remove(path) else { return };
         stream.leave_poller(&self.poller);
+        self.carriers -= u32::from(stream.is_established);
         self.ready.retain(|&ready| ready != path);
         self.strangers.retain(|&stranger| stranger != path);
         self.lingering.retain(|&lingering| lingering != path);
@@ -256,7 +262,7 @@ unsafe impl Link for Tcp {
 
     fn establish(&mut self, path: Path) {
         if let Some(stream) = self.streams.get_mut(path.0) {
-            stream.is_established = true;
+            (stream.is_established, self.carriers, self.countdown) = (true, self.carriers + 1, 1);
         }
     }
 
@@ -293,11 +299,17 @@ unsafe impl Link for Tcp {
     /// The kernel may take only part of a frame, so none can be promised to go now.
     #[inline(always)]
     fn send(&mut self, path: Path, len: usize, post: Post, fill: impl FnOnce(*mut u8)) -> bool {
-        post == Post::Batched && self.with_room(path.0, len).map(|stream| fill(stream.append(len))).is_some()
+        let is_busy = |stream: &&mut Stream| stream.takes_frames() && stream.pace.is_busy(self.polls);
+        let stream = match post {
+            Post::Quick | Post::Now => None,
+            Post::Held => self.streams.get_mut(path.0).filter(is_busy),
+            Post::Batched => self.make_room(path.0, len),
+        };
+        stream.and_then(|stream| stream.append(len)).map(fill).is_some()
     }
 
     unsafe fn lend(&mut self, path: Path, header: &[u8], payload: *const [u8]) -> bool {
-        let Some(stream) = self.with_room(path.0, header.len()) else { return false };
+        let Some(stream) = self.make_room(path.0, header.len()) else { return false };
         // SAFETY: the caller's promise.
         unsafe { stream.borrow(header, payload) };
         self.flush(path.0);
@@ -320,9 +332,15 @@ unsafe impl Link for Tcp {
     }
 
     #[inline(always)]
+    fn is_quiet(&self) -> bool {
+        self.countdown == 0
+    }
+
+    #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        self.countdown -= 1;
-        self.countdown == 0 && self.poll_streams(sink)
+        let is_due = self.countdown == 1;
+        self.countdown = self.countdown.saturating_sub(1);
+        is_due && self.poll_streams(sink)
     }
 }
 

@@ -227,7 +227,7 @@ impl Verbs {
         outcome
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn poll_rails(&mut self, sink: &mut impl Sink) -> bool {
         self.polls = self.polls.wrapping_add(1);
         let errands = if self.has_errands { self.run_errands(sink) } else { None };
@@ -346,6 +346,7 @@ unsafe impl Link for Verbs {
     fn send(&mut self, path: Path, len: usize, post: Post, fill: impl FnOnce(*mut u8)) -> bool {
         match (post, &mut self.datagrams) {
             (Post::Quick, _) => false,
+            (Post::Held, _) => self.append_if_busy(path.0, len).map(fill).is_some(),
             (Post::Now, _) => self.send_now(path.0, len, fill),
             (Post::Batched, Some(datagrams)) if path.0 & DATAGRAM != 0 => datagrams.send(path, len, fill),
             (Post::Batched, _) => self.append(path.0, len).map(fill).is_some(),
@@ -365,6 +366,11 @@ unsafe impl Link for Verbs {
     /// A closed lane lingers until the peer's device has everything.
     fn unread(&self, path: Path) -> Option<u32> {
         self.lanes.get(path.0).map(|_| 0)
+    }
+
+    #[inline(always)]
+    fn is_quiet(&self) -> bool {
+        !self.is_active
     }
 
     #[inline(always)]

@@ -275,21 +275,23 @@ unsafe impl Link for SimLink {
         assert!(len <= network.weather.max_frame);
         let End { kind, is_shut, ref batch, .. } = network.ends[end];
         let must_batch = kind == Kind::Socket || is_busy || batch.len() != 0;
+        let goes_now = matches!(post, Post::Quick | Post::Now);
         if is_shut
             || network.is_full(end)
-            || post != Post::Batched && must_batch
-            || post == Post::Quick && network.rng.u8(..8) == 0
+            || goes_now && must_batch
+            || post == Post::Held && !is_busy
+            || matches!(post, Post::Quick | Post::Held) && network.rng.u8(..8) == 0
         {
             return false;
         }
         // Such a send is done at once, but would wait at the peer for a frame that needs another call.
         let first = network.ends[end].first.map(|first| &network.ends[first]);
-        let is_ahead = post != Post::Batched && first.is_some_and(|first| first.batch.len() != 0);
+        let is_ahead = goes_now && first.is_some_and(|first| first.batch.len() != 0);
         assert!(!is_ahead, "a send went ahead of another path's backlog");
         let mut bytes = vec![0xEE; len];
         fill(bytes.as_mut_ptr());
         network.batch(end, Item::Frame(bytes));
-        post == Post::Batched || network.ring(end)
+        !goes_now || network.ring(end)
     }
 
     unsafe fn lend(&mut self, path: Path, header: &[u8], payload: *const [u8]) -> bool {

@@ -5,24 +5,50 @@
 //! send leave the ringing to the next progress call, and a link borrow a payload.
 
 use super::op::{Flags, Op, Phase};
-use super::{Endpoint, Engine, Label, Slot, Started};
+use super::{Endpoint, Engine, Label, Request, Slot, Started};
+use crate::blocks::INLINE;
 use crate::link::{Link, Post};
 use crate::queue_pair::State;
 use crate::table::{Id, Linked, List};
 use crate::{Buffer, Outcome, Peer};
 
 impl<L: Link> Endpoint<'_, L> {
+    /// Whether some connection has work left for the next progress call. Otherwise no batch is open.
+    #[inline(always)]
+    pub fn has_work(&self) -> bool {
+        !self.engine.scheduled.is_empty()
+    }
+
+    /// The part of [`Self::post_send`] that is worth inlining on a busy link: a few bytes join a batch that
+    /// is waiting already, with no call. If it returns `None`, nothing has happened.
+    ///
+    /// # Safety
+    /// The buffer is readable.
+    #[inline(always)]
+    pub unsafe fn try_hold_short(&mut self, to: Peer, label: Label, buffer: Buffer) -> Option<Request> {
+        let slot = self.engine.pairs.check(to.index())?;
+        let may_join =
+            buffer.len <= INLINE && self.engine.pairs[slot].has_backlog && self.engine.ops.has_freed();
+        // SAFETY: the caller's promise.
+        if !(may_join && unsafe { self.try_send_whole(to, label, buffer, Post::Held) }) {
+            return None;
+        }
+        let id = self.engine.new_send(to, &label, buffer).ok()?;
+        self.engine.await_batch(slot, id);
+        Some(self.engine.request(id))
+    }
+
     /// Adds a whole message to the open batch, which is sent at once unless the message `may_wait` and the
     /// path is busy. If it returns `None`, nothing has happened.
     ///
     /// # Safety
     /// The buffer is readable.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) unsafe fn try_batch(
         &mut self,
         to: Peer,
-        label: Label,
-        buffer: Buffer,
+        &label: &Label,
+        &buffer: &Buffer,
         may_wait: bool,
     ) -> Option<Started> {
         let slot =
@@ -33,9 +59,8 @@ impl<L: Link> Endpoint<'_, L> {
             self.engine.free_op(id);
             return None;
         }
-        let (engine, pair) = (&mut self.engine.ops, &mut self.engine.pairs[slot]);
-        engine[id].phase = Phase::Leaving;
-        pair.lists[Phase::LISTS - 1].push(engine, id);
+        self.engine.await_batch(slot, id);
+        let pair = &mut self.engine.pairs[slot];
         if !(may_wait && self.link.is_busy(pair.path)) {
             self.ring(slot);
         } else if !core::mem::replace(&mut pair.has_backlog, true) {
@@ -66,6 +91,12 @@ impl<L: Link> Endpoint<'_, L> {
 }
 
 impl Engine<'_> {
+    #[inline(always)]
+    fn await_batch(&mut self, slot: Slot, id: Id<Op>) {
+        self.ops[id].phase = Phase::Leaving;
+        self.pairs[slot].lists[Phase::LISTS - 1].push(&mut self.ops, id);
+    }
+
     /// Notes that a working operation has written a frame.
     pub(super) fn join_batch(&mut self, slot: Slot, id: Id<Op>) {
         self.work[id].batch = self.pairs[slot].batch;

@@ -243,7 +243,7 @@ impl Engine<'_> {
     }
 
     /// A new operation towards a peer, in no list yet.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new_peer_op(&mut self, source: u32, tag: u64, buffer: Buffer) -> Result<Id<Op>, Error> {
         let id = self.new_op(Match { source, ..Match::tag(tag) }, buffer, Phase::Waiting)?;
         self.ops[id].length = buffer.len as u64;

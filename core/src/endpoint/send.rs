@@ -117,6 +117,10 @@ impl<L: Link> Endpoint<'_, L> {
         if unsafe { self.try_send_short(to, label, buffer) } {
             return Ok(Started::Done(()));
         }
+        // SAFETY: as above.
+        if MAY_WAIT && let Some(request) = unsafe { self.try_hold_short(to, label, buffer) } {
+            return Ok(Started::Pending(request));
+        }
         // SAFETY: as above. The copies let the originals stay in registers.
         unsafe { self.send_any(to, &Label { ..label }, &Buffer { ..buffer }, MAY_WAIT) }
     }
@@ -130,6 +134,16 @@ impl<L: Link> Endpoint<'_, L> {
     pub unsafe fn try_send_short(&mut self, to: Peer, label: Label, buffer: Buffer) -> bool {
         // SAFETY: the caller's promise.
         buffer.len <= INLINE && unsafe { self.try_send_whole(to, label, buffer, Post::Quick) }
+    }
+
+    /// As [`Self::try_send_short`], where that takes a call, as a device's doorbell does.
+    ///
+    /// # Safety
+    /// The buffer is readable.
+    #[inline(always)]
+    pub unsafe fn try_send_now(&mut self, to: Peer, label: Label, buffer: Buffer) -> bool {
+        // SAFETY: the caller's promise.
+        buffer.len <= INLINE && unsafe { self.try_send_whole(to, label, buffer, Post::Now) }
     }
 
     #[inline(always)]
@@ -177,8 +191,15 @@ impl<L: Link> Endpoint<'_, L> {
         )
     }
 
+    /// [`Self::send`], or [`Self::post_send`] if it `may_wait`, without the parts that are worth inlining.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    ///
+    /// # Errors
+    /// As for [`Self::send`].
     #[inline(never)]
-    unsafe fn send_any(
+    pub unsafe fn send_any(
         &mut self,
         to: Peer,
         label: &Label,
@@ -190,7 +211,7 @@ impl<L: Link> Endpoint<'_, L> {
             return Ok(Started::Done(()));
         }
         // SAFETY: as above.
-        match unsafe { self.try_batch(to, *label, *buffer, may_wait) } {
+        match unsafe { self.try_batch(to, label, buffer, may_wait) } {
             Some(started) => Ok(started),
             None => self.queue_send(to, label, buffer),
         }

@@ -25,6 +25,18 @@ impl<A, B> Both<A, B> {
     }
 }
 
+impl<A: Link, B: Link> Both<A, B> {
+    /// Returns whether the poll goes on, if there were any events. It is kept out of the first link's loop.
+    #[inline(never)]
+    fn poll_second(&mut self, sink: &mut impl Sink) -> Option<Flow> {
+        let mut second = Labelling::<_, 1> { sink, flow: Flow::Continue };
+        // A link that was left out may have more, so such a poll never reports that all is quiet.
+        let worked = self.first_is_owed || self.second.poll(&mut second);
+        self.first_is_owed = second.flow == Flow::Pause && !self.first.is_quiet();
+        worked.then_some(second.flow)
+    }
+}
+
 /// A path's lowest bit says whose it is.
 #[inline(always)]
 fn label(path: Path, side: u32) -> Path {
@@ -164,17 +176,16 @@ unsafe impl<A: Link, B: Link> Link for Both<A, B> {
     }
 
     #[inline(always)]
+    fn is_quiet(&self) -> bool {
+        self.first.is_quiet() && self.second.is_quiet()
+    }
+
+    #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let mut second = Labelling::<_, 1> { sink, flow: Flow::Continue };
-        // A link that was left out may have more, so such a poll never reports that all is quiet.
-        let worked = self.first_is_owed || self.second.poll(&mut second);
-        if worked {
-            self.first_is_owed = second.flow == Flow::Pause;
-            if self.first_is_owed {
-                return true;
-            }
+        match if self.second.is_quiet() { None } else { self.poll_second(sink) } {
+            Some(Flow::Pause) => true,
+            worked => self.first.poll(&mut Labelling::<_, 0> { sink, flow: Flow::Continue }) | worked.is_some(),
         }
-        self.first.poll(&mut Labelling::<_, 0> { sink, flow: Flow::Continue }) | worked
     }
 
     fn expose(&mut self, path: Path, start: *mut u8, len: usize, why: Exposure) -> Option<Window> {

@@ -71,7 +71,7 @@ unsafe impl Link for Loopback<'_> {
     #[inline(always)]
     fn send(&mut self, _: Path, len: usize, post: Post, fill: impl FnOnce(*mut u8)) -> bool {
         // It stays out of the shortest path, which is for the links to other endpoints.
-        if post == Post::Quick {
+        if matches!(post, Post::Quick | Post::Held) {
             return false;
         }
         let end = self.written + LENGTH + len;
@@ -81,6 +81,11 @@ unsafe impl Link for Loopback<'_> {
         fill(bytes.as_mut_ptr());
         self.written = end;
         true
+    }
+
+    #[inline(always)]
+    fn is_quiet(&self) -> bool {
+        self.written == 0
     }
 
     #[inline(always)]

@@ -186,15 +186,14 @@ impl Stream {
         self.filled += bytes.len();
     }
 
-    /// Where a frame of `len` bytes goes. There must be [room](Self::has_room).
+    /// Where a frame of `len` bytes goes, if there is room.
     #[inline(always)]
-    pub(super) fn append(&mut self, len: usize) -> *mut u8 {
-        assert!(self.has_room(len));
-        let record = self.output_at(self.filled);
+    pub(super) fn append(&mut self, len: usize) -> Option<*mut u8> {
+        let record = self.has_room(len).then(|| self.output_at(self.filled))?;
         // SAFETY: just checked.
         unsafe { record.cast::<u32>().write_unaligned((len as u32).to_le()) };
         self.filled += HEAD + len;
-        record.wrapping_add(HEAD)
+        Some(record.wrapping_add(HEAD))
     }
 
     /// # Safety

@@ -81,8 +81,8 @@ impl Verbs {
         lane.ending = Some(Ending { failure: ErrorKind::PeerLost, is_drained: false });
         (lane.cause, lane.debts) = (if lane.has_peer_left { lane.cause } else { cause }, Debts::empty());
         _ = lane.step(Event::Fail, QpAttr::ZERO, 0);
-        if let Some(packet) = lane.packet.take() {
-            lane.give_back(rail, packet.buffer);
+        if let Some(buffer) = std::mem::take(&mut lane.packet).buffer {
+            lane.give_back(rail, buffer);
             rail.room += 1;
         }
         self.lingering.retain(|&lingering| lingering != path);

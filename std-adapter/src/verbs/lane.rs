@@ -59,8 +59,7 @@ pub(super) struct Lane {
     pub(super) number: u32,
     pub(super) rail: usize,
     pub(super) inline: u32,
-    /// The packet that frames are added to.
-    pub(super) packet: Option<Packet>,
+    pub(super) packet: Packet,
     /// What is free again as work requests complete, oldest first, and the buffers among that.
     pub(super) held: VecDeque<Held>,
     pub(super) buffers: usize,
@@ -117,7 +116,7 @@ impl Lane {
             record: Record::new(&rail.port, qp.number(), tuning)?,
             qp: Some(qp),
             rail: index,
-            packet: None,
+            packet: Packet::default(),
             held: VecDeque::with_capacity(SEND_DEPTH as usize),
             buffers: 0,
             debts: Debts::empty(),
@@ -205,6 +204,6 @@ impl Lane {
     /// Lets frames go at once again, if no earlier one waits.
     #[inline(always)]
     pub(super) fn reopen(&mut self) {
-        self.quick = if self.takes_work() && self.packet.is_none() { self.inline } else { 0 };
+        self.quick = if self.takes_work() && self.packet.buffer.is_none() { self.inline } else { 0 };
     }
 }

@@ -66,12 +66,29 @@ bitflags::bitflags! {
     }
 }
 
-/// A packet that frames are added to.
-#[derive(Clone, Copy, Debug)]
+/// The packet that frames are added to. With no buffer it has no room.
+#[derive(Debug, Default)]
 pub(super) struct Packet {
-    pub(super) buffer: u16,
-    len: usize,
-    capacity: usize,
+    pub(super) buffer: Option<u16>,
+    next: *mut u8,
+    left: usize,
+}
+
+// SAFETY: it points into a buffer of its lane's rail, which moves between threads with the lane.
+unsafe impl Send for Packet {}
+
+impl Packet {
+    #[inline(always)]
+    fn append(&mut self, len: usize) -> Option<*mut u8> {
+        self.left = self.left.checked_sub(LENGTH + len)?;
+        let record = self.next;
+        // SAFETY: the buffer is ours, and had room for the record.
+        unsafe {
+            self.next = record.add(LENGTH + len);
+            record.cast::<u16>().write_unaligned((len as u16).to_le());
+            Some(record.add(LENGTH))
+        }
+    }
 }
 
 /// What a work request keeps from being reused.
@@ -264,37 +281,38 @@ impl Verbs {
         lane.pace.time(polls, post) || self.refuse(path)
     }
 
-    /// Where a frame goes in the lane's open packet.
+    /// Where a frame goes in the lane's open packet, or else in a new one.
     #[inline(always)]
     pub(super) fn append(&mut self, path: u32, len: usize) -> Option<*mut u8> {
-        let (lane, rail) = self.lane_and_rail(path)?;
-        let record = match &mut lane.packet {
-            Some(Packet { buffer, len: filled, capacity }) if *filled + LENGTH + len <= *capacity => {
-                rail.buffer(*buffer).wrapping_add(std::mem::replace(filled, *filled + LENGTH + len))
-            }
-            _ => self.start_packet(path, LENGTH + len)?,
-        };
-        // SAFETY: the buffer is ours, and has room for the record.
-        unsafe { record.cast::<u16>().write_unaligned((len as u16).to_le()) };
-        Some(record.wrapping_add(LENGTH))
+        self.lanes
+            .get_mut(path)?
+            .packet
+            .append(len)
+            .or_else(|| self.start_packet(path, LENGTH + len)?.append(len))
+    }
+
+    #[inline(always)]
+    pub(super) fn append_if_busy(&mut self, path: u32, len: usize) -> Option<*mut u8> {
+        self.lanes.get_mut(path).filter(|lane| lane.pace.is_busy(self.polls))?.packet.append(len)
     }
 
     #[inline(never)]
-    fn start_packet(&mut self, path: u32, len: usize) -> Option<*mut u8> {
+    fn start_packet(&mut self, path: u32, len: usize) -> Option<&mut Packet> {
         self.finish_packet(path);
         let (lane, rail) = self.lane_and_rail(path)?;
         if !lane.takes_work() || !lane.has_credit() || !lane.has_room(rail) {
             return None;
         }
         let (buffer, capacity) = lane.take_buffer(rail, len)?;
-        (lane.packet, lane.quick, lane.sent, rail.room) =
-            (Some(Packet { buffer, len, capacity }), 0, lane.sent.wrapping_add(1), rail.room - 1);
-        Some(rail.buffer(buffer))
+        lane.packet = Packet { buffer: Some(buffer), next: rail.buffer(buffer), left: capacity };
+        (lane.quick, lane.sent, rail.room) = (0, lane.sent.wrapping_add(1), rail.room - 1);
+        Some(&mut lane.packet)
     }
 
     fn finish_packet(&mut self, path: u32) {
         let Some((lane, rail)) = self.lane_and_rail(path) else { return };
-        let Some(Packet { buffer, len, .. }) = lane.packet.take() else { return };
+        let Packet { buffer: Some(buffer), next, .. } = std::mem::take(&mut lane.packet) else { return };
+        let len = next.addr() - rail.buffer(buffer).addr();
         let work = lane.packet(Kind::Frames, rail, Some(buffer), len);
         rail.room += 1;
         self.stage(path, &work);
@@ -385,7 +403,7 @@ impl Verbs {
             let is_due = if debt == Debts::MARKER { lane.qp.is_some() } else { lane.state.carries_data() };
             if !is_due {
                 lane.debts.remove(debt);
-            } else if lane.has_slot(rail, lane.packet.is_some().into())
+            } else if lane.has_slot(rail, lane.packet.buffer.is_some().into())
                 && let Some(work) = lane.payment(debt, rail)
             {
                 lane.debts = if work.is_last { Debts::empty() } else { lane.debts - debt };
