@@ -81,7 +81,7 @@ impl<'a> Each<'a> {
 
     /// Asks to be woken. Returns when we must wake by ourselves: `now` if there is news already.
     pub(crate) fn prepare_to_sleep(self, now: Duration) -> Option<Duration> {
-        [self.shm.prepare_to_sleep(now), self.verbs.prepare_to_sleep(now), self.tcp.next_deadline(now)]
+        [self.shm.prepare_to_sleep(now), self.verbs.prepare_to_sleep(now), self.tcp.prepare_to_sleep(now)]
             .into_iter()
             .flatten()
             .min()

@@ -40,6 +40,10 @@ const QUIET_POLLS: u32 = 256;
 const CROWDED_POLLS: u32 = 256;
 const POLLS_PER_SURVEY: u32 = 16;
 
+/// A socket that is read directly leaves the poller after so much traffic, since waking that adds a tenth to
+/// each packet's latency.
+const STREAK: u32 = 32;
+
 /// The poller's token for the listener. Each other is a path.
 const LISTENER: u64 = u64::MAX;
 
@@ -53,6 +57,8 @@ pub struct Tcp {
     crowded: u32,
     /// The path that had the last traffic.
     latest: u32,
+    /// How often in a row, with no sleep between. Beyond [`STREAK`], it has left the poller.
+    streak: u32,
     /// The streams that carry data.
     carriers: u32,
     streams: Slots<Stream>,
@@ -89,6 +95,7 @@ impl Tcp {
             warm: 0,
             crowded: 0,
             latest: 0,
+            streak: 0,
             carriers: 0,
             streams: Slots::default(),
             ready: VecDeque::new(),
@@ -119,9 +126,11 @@ impl Tcp {
     }
 
     fn note_traffic(&mut self, path: u32) {
-        if std::mem::replace(&mut self.latest, path) != path {
-            self.crowded = CROWDED_POLLS;
+        if self.latest != path {
+            self.rejoin_poller();
+            (self.latest, self.crowded) = (path, CROWDED_POLLS);
         }
+        self.streak += u32::from(self.streak < STREAK);
         (self.warm, self.countdown) = (WARM_POLLS, 1);
     }
 
@@ -129,8 +138,13 @@ impl Tcp {
     fn flush(&mut self, path: u32) -> bool {
         let Some(stream) = self.streams.get_mut(path) else { return false };
         if stream.has_output() {
-            let is_alive = stream.write(&self.poller, path, self.polls);
+            let (was_blocked, mut is_alive) = (stream.is_blocked, stream.write(self.polls));
             self.note_traffic(path);
+            if self.streams.get(path).is_some_and(|stream| stream.is_blocked != was_blocked) {
+                self.rejoin_poller();
+                is_alive &=
+                    self.streams.get_mut(path).is_some_and(|stream| stream.watch_room(&self.poller, path));
+            }
             if !is_alive {
                 self.mark_ready(path);
             }
@@ -160,8 +174,15 @@ impl Tcp {
 
     /// Finds the paths that are worth a read.
     fn look_around(&mut self) {
-        let is_blocked = self.streams.get(self.latest).is_none_or(|stream| stream.is_blocked);
-        let is_lone = self.warm != 0 && self.crowded == 0 && !is_blocked;
+        let is_lone = self.warm != 0
+            && self.crowded == 0
+            && self.streams.get(self.latest).is_some_and(|stream| !stream.is_blocked);
+        if !is_lone {
+            self.rejoin_poller();
+        } else if self.streak == STREAK {
+            self.streams.get(self.latest).into_iter().for_each(|stream| stream.leave_poller(&self.poller));
+            self.streak += 1;
+        }
         if !is_lone || self.streams.span() > 1 && self.polls.is_multiple_of(POLLS_PER_SURVEY) {
             self.survey();
         }
@@ -169,6 +190,18 @@ impl Tcp {
             self.mark_ready(self.latest);
         }
         (self.warm, self.crowded) = (self.warm.saturating_sub(1), self.crowded.saturating_sub(1));
+    }
+
+    /// Ends the streak of the latest stream, which puts that back in the poller if it has left.
+    fn rejoin_poller(&mut self) {
+        if std::mem::take(&mut self.streak) > STREAK
+            && let Some(stream) =
+                self.streams.get_mut(self.latest).filter(|stream| stream.life != Life::Reported)
+            && stream.join_poller(&self.poller, self.latest).is_err()
+        {
+            stream.fail(ErrorKind::System);
+            self.mark_ready(self.latest);
+        }
     }
 
     #[inline(never)]
@@ -225,6 +258,7 @@ impl Tcp {
 
     fn discard(&mut self, path: u32) {
         let Some(stream) = self.streams.remove(path) else { return };
+        self.streak *= u32::from(path != self.latest);
         stream.leave_poller(&self.poller);
         self.carriers -= u32::from(stream.is_established);
         self.ready.retain(|&ready| ready != path);

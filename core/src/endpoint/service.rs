@@ -19,8 +19,9 @@ const NOTICES: u32 = 64;
 const SHORT_FRAMES: u32 = 256;
 const FRAGMENTS: u32 = 32;
 
-/// The longest payload that is lent at once. Control frames wait behind it.
-const MAX_LOAN: u64 = 1 << 20;
+/// The longest payload that is lent at once. Control frames wait behind it, and so do a socket's own
+/// acknowledgements.
+const MAX_LOAN: u64 = 256 << 10;
 
 /// A step cannot be taken until the link or the peer has moved.
 pub(super) struct Blocked;

@@ -184,7 +184,9 @@ unsafe impl<A: Link, B: Link> Link for Both<A, B> {
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         match if self.second.is_quiet() { None } else { self.poll_second(sink) } {
             Some(Flow::Pause) => true,
-            worked => self.first.poll(&mut Labelling::<_, 0> { sink, flow: Flow::Continue }) | worked.is_some(),
+            worked => {
+                self.first.poll(&mut Labelling::<_, 0> { sink, flow: Flow::Continue }) | worked.is_some()
+            }
         }
     }
 

@@ -47,10 +47,14 @@ impl Tcp {
             .for_each(|stream| stream.socket.finish_sending());
     }
 
-    /// When the chores must next be done, whatever the poller says.
-    pub(crate) fn next_deadline(&self, now: Duration) -> Option<Duration> {
+    /// Returns when we must wake by ourselves, whatever the poller says.
+    pub(crate) fn prepare_to_sleep(&mut self, now: Duration) -> Option<Duration> {
+        self.rejoin_poller();
         let linger = self.is_lingering().then_some(now + LINGER_INTERVAL);
-        [self.next_review, self.deaf_until, linger].into_iter().flatten().min()
+        [self.ready.front().map(|_| now), self.next_review, self.deaf_until, linger]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub(super) fn review_interval(&self) -> Duration {

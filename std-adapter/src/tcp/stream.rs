@@ -141,7 +141,16 @@ impl Stream {
         (self.socket, self.written, self.input) = (socket, 0, Input::default());
         (self.failure, self.is_blocked) = (None, false);
         self.keep_alive(self.patience)?;
+        self.join_poller(poller, path)
+    }
+
+    pub(super) fn join_poller(&self, poller: &Poller, path: u32) -> io::Result<()> {
         poller.add(&self.socket, path.into())
+    }
+
+    /// Has the poller report room for as long as the socket is full. Returns false if the stream has failed.
+    pub(super) fn watch_room(&mut self, poller: &Poller, path: u32) -> bool {
+        poller.watch_room(&self.socket, path.into(), self.is_blocked).is_ok() || self.fail(ErrorKind::System)
     }
 
     pub(super) fn leave_poller(&self, poller: &Poller) {
@@ -206,7 +215,7 @@ impl Stream {
     }
 
     /// Writes as much as the socket takes. Returns false if it has failed.
-    pub(super) fn write(&mut self, poller: &Poller, path: u32, polls: u32) -> bool {
+    pub(super) fn write(&mut self, polls: u32) -> bool {
         let buffered = slice_from_raw_parts(self.output_at(self.written), self.filled - self.written);
         // SAFETY: the first lies in the buffer, and the second is as `borrow` was promised.
         let sent = match self.pace.time(polls, || unsafe { self.socket.send(buffered, self.loan) }) {
@@ -226,9 +235,8 @@ impl Stream {
         if !is_blocked && self.life == Life::Lingering {
             self.socket.finish_sending();
         }
-        std::mem::replace(&mut self.is_blocked, is_blocked) == is_blocked
-            || poller.watch_room(&self.socket, path.into(), is_blocked).is_ok()
-            || self.fail(ErrorKind::System)
+        self.is_blocked = is_blocked;
+        true
     }
 
     /// Gives up writing. Returns false, for [`Self::write`].
