@@ -128,10 +128,10 @@ impl Stream {
         let placed = len.min(place.len());
         input.filled += len - placed;
         self.note_use(self.input.filled);
-        // SAFETY: the kernel has just written these bytes.
         let flow = if placed == 0 {
             Flow::Continue
         } else {
+            // SAFETY: the kernel has just written these bytes.
             self.deliver_part(path, sink, unsafe { Frame::from_raw(place.cast(), placed) }, placed)
         };
         Ok(Some((flow, len == place.len() + room)))

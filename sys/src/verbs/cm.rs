@@ -102,8 +102,8 @@ impl Param {
             *raw;
         let has_data = !raw.private_data.is_null() && raw.private_data_len >= 16;
         // SAFETY: the caller's promise, and the length has been checked.
-        let private_data =
-            if has_data { unsafe { raw.private_data.cast::<[u8; 16]>().read() } } else { [0; 16] };
+        let private_data = has_data.then(|| unsafe { raw.private_data.cast::<[u8; 16]>().read() });
+        let private_data = private_data.unwrap_or_default();
         Self {
             qp_num,
             responder_resources,
