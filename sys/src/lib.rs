@@ -4,6 +4,8 @@
 
 pub mod barrier;
 mod fork;
+#[cfg(not(feature = "linked-verbs"))]
+mod library;
 mod memory;
 mod poll;
 pub mod process;

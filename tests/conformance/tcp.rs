@@ -120,6 +120,8 @@ fn another_wire_version_is_refused_in_words_that_it_understands() {
             caller.read_to_end(&mut answer).unwrap();
             assert_eq!(answer, preface(WIRE_VERSION, &address));
 
+            // Not the other rank's address: that may connect to us meanwhile.
+            let address = rank.domain().endpoint().unwrap().address();
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
             let port = listener.local_addr().unwrap().port().to_le_bytes();
             let peer = rank.add_peer(&altered(&address, 2, &port)).unwrap();

@@ -8,29 +8,6 @@ use libc::sockaddr;
 
 use super::abi::*;
 
-#[cfg(not(feature = "linked-verbs"))]
-mod source {
-    use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
-
-    /// Opens a library for good: its providers leave handlers and state behind that cannot be unloaded.
-    pub(super) fn open(file: &str) -> Result<&'static Library, String> {
-        // SAFETY: the initializers of rdma-core ask nothing of the process.
-        match unsafe { Library::open(Some(file), RTLD_NOW | RTLD_LOCAL) } {
-            Ok(library) => Ok(Box::leak(Box::new(library))),
-            Err(error) => Err(format!("cannot load {file}: {error}")),
-        }
-    }
-
-    /// Of a symbol with several versions this finds the default one, which the headers describe.
-    pub(super) fn find(library: &Library, file: &str, name: &str) -> Result<*const (), String> {
-        // SAFETY: the symbol is taken only as an address.
-        match unsafe { library.get::<*const ()>(name.as_bytes()) } {
-            Ok(address) => Ok(*address),
-            Err(_) => Err(format!("{file} has no {name}: rdma-core 35 or later is needed")),
-        }
-    }
-}
-
 #[cfg(feature = "linked-verbs")]
 mod source {
     pub(super) use rdma_sys::*;
@@ -58,11 +35,11 @@ macro_rules! table {
 
             fn load() -> Result<Self, String> {
                 #[cfg(not(feature = "linked-verbs"))]
-                let library = source::open($file)?;
+                let library = crate::library::Library::open($file)?;
                 Ok(Self {$(
                     $name: {
                         #[cfg(not(feature = "linked-verbs"))]
-                        let address = source::find(library, $file, stringify!($name))?;
+                        let address = library.find(stringify!($name), "rdma-core 35")?;
                         #[cfg(feature = "linked-verbs")]
                         let address = source::$name as *const ();
                         type Function = unsafe extern "C" fn($($argument),*) $(-> $result)?;
