@@ -119,11 +119,11 @@ fn long_messages_are_striped_evenly_and_short_ones_keep_to_the_first_device() {
             });
             (a + b, c + d)
         };
-        for len in [8, 4000, 20_000] {
+        for len in [8, 4000, 20_000, 200_000] {
             let (first, second) = shares(len, 50);
             assert!(first >= 50 * len as u64 && second == 0, "{len}: {first} and {second}");
         }
-        for len in [200_000, MIB, 3 * MIB, 8 * MIB] {
+        for len in [300_000, MIB, 3 * MIB, 8 * MIB] {
             let (first, second) = shares(len, 1);
             assert!(first.min(second) >= len as u64 * 2 / 5, "{len}: {first} and {second}");
         }
