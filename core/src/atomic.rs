@@ -47,7 +47,8 @@ pub enum Width {
 }
 
 impl Width {
-    pub(crate) const fn bytes(self) -> u64 {
+    /// The size in bytes.
+    pub const fn bytes(self) -> u64 {
         match self {
             Self::U64 => 8,
             Self::U32 => 4,
@@ -106,8 +107,11 @@ impl Atomic {
     ///
     /// # Safety
     /// `word` is valid for the access and the width.
+    ///
+    /// # Errors
+    /// [`Error::Misaligned`].
     #[inline(always)]
-    pub(crate) unsafe fn apply(self, word: *mut u8) -> Result<u64, Error> {
+    pub unsafe fn apply(self, word: *mut u8) -> Result<u64, Error> {
         if word.addr() & (self.width.bytes() as usize - 1) != 0 {
             return Err(Error::Misaligned);
         }

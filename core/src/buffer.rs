@@ -6,7 +6,7 @@ use core::ffi::c_void;
 
 use zerocopy::FromZeros;
 
-use crate::copy::copy;
+use crate::copy::{copy, copy_whole};
 
 /// One piece of a scattered buffer. It has the layout of `struct iovec`.
 #[derive(Clone, Copy, Debug)]
@@ -82,7 +82,8 @@ impl Buffer {
         // SAFETY: the caller's promise.
         unsafe {
             match self.shape {
-                Shape::Contiguous => way.copy(self.start, other, self.len),
+                Shape::Contiguous if way == Way::Pack => copy_whole(self.start, other, self.len),
+                Shape::Contiguous => copy_whole(other, self.start, self.len),
                 shape => Walker::new(shape).walk(way, self.start, 0, other, self.len),
             }
         }

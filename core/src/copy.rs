@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use core::mem::MaybeUninit as Any;
+
 /// The most that [`copy_short`] copies.
 pub(crate) const SHORT: usize = 64;
 
@@ -13,6 +15,32 @@ pub(crate) const SHORT: usize = 64;
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe { if len <= 16 { copy_short(from, to, len) } else { core::ptr::copy(from, to, len) } }
+}
+
+/// Copies `len` bytes, and a word with one load and one store. The ranges may overlap.
+///
+/// `memcpy` stores a word twice. If it is a flag, the second store could undo its owner's answer to the first.
+///
+/// # Safety
+/// `from` is readable and `to` writable for `len` bytes. With a length of zero neither is used.
+#[inline(always)]
+pub unsafe fn copy_whole(from: *const u8, to: *mut u8, len: usize) {
+    #[inline(always)]
+    unsafe fn word<W>(from: *const u8, to: *mut u8) {
+        // SAFETY: the caller has checked that the range is one word long.
+        unsafe { to.cast::<Any<W>>().write_unaligned(from.cast::<Any<W>>().read_unaligned()) };
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match len {
+            8 => word::<u64>(from, to),
+            4 => word::<u32>(from, to),
+            2 => word::<u16>(from, to),
+            1 => word::<u8>(from, to),
+            0 => {}
+            _ => core::ptr::copy(from, to, len),
+        }
+    }
 }
 
 /// As [`copy`], for at most [`SHORT`] bytes and never with a call.
@@ -32,7 +60,6 @@ pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
             to.add(last).cast::<W>().write_unaligned(words.1);
         }
     }
-    use core::mem::MaybeUninit as Any;
     // SAFETY: the caller's promise, and each arm's length is between one and two of its words.
     unsafe {
         if len.wrapping_sub(8) <= 8 {
@@ -113,7 +140,7 @@ mod tests {
     #[test]
     fn copies_every_short_length_and_no_more() {
         let from: [u8; 80] = core::array::from_fn(|i| i as u8 + 1);
-        for (copy, longest) in [(copy as unsafe fn(_, _, _), 79), (copy_short, SHORT)] {
+        for (copy, longest) in [(copy as unsafe fn(_, _, _), 79), (copy_whole, 79), (copy_short, SHORT)] {
             for len in 0..=longest {
                 let mut to = [0; 80];
                 // SAFETY: both arrays are longer than `len`.

@@ -4,6 +4,7 @@
 //!
 //! - [`ring`], [`bell`] and [`ticket`] are the lock-free protocols from which links over shared memory are
 //!   built. [`Regions`] and [`Counters`] are the two things that threads share.
+//! - `barrier` and [`lock`] synchronise peers through their regions.
 //! - [`link`] is the boundary to a transport.
 //! - [`queue_pair`] and [`connection`] are the state machines, and [`sequence`] restores order.
 //! - [`Endpoint`] holds all protocol logic: matching, flow control, rendezvous and remote access.
@@ -21,6 +22,8 @@ extern crate std;
 
 mod address;
 mod atomic;
+#[cfg(target_has_atomic = "64")]
+pub mod barrier;
 pub mod bell;
 mod blocks;
 mod buffer;
@@ -33,6 +36,7 @@ mod endpoint;
 mod error;
 mod handshake;
 pub mod link;
+pub mod lock;
 mod matching;
 mod memory;
 mod peer;
@@ -48,6 +52,7 @@ mod wire;
 pub use address::{Address, Contact, Secret, WIRE_VERSION};
 pub use atomic::{Atomic, AtomicOp, Width};
 pub use buffer::{Buffer, Packer, Piece};
+pub use copy::copy_whole;
 pub use counters::{Counter, Counters, SplitCount};
 pub use endpoint::{
     Admission, Caller, Capacity, Claim, Completion, Config, Endpoint, Label, Queue, RegionInfo, Remote,

@@ -41,6 +41,12 @@ pub enum Edge {
     Registrar,
     /// A direct write to a peer's region is visible before what follows a fence, signal or flush.
     RemoteWrite,
+    /// What a party did before a barrier is visible to all who have passed it.
+    Arrival,
+    /// A party has prepared its node before its predecessor writes there.
+    LockRequested,
+    /// What a lock's holder did is visible to the next.
+    LockGranted,
 }
 
 #[cfg(loom)]

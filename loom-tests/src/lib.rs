@@ -79,6 +79,21 @@ pub fn receive(ring: &mut Ring) -> Option<u32> {
     first.expect("a stamp was nonsense")
 }
 
+/// A plain number, on which loom reports any race.
+#[derive(Default)]
+pub struct Watched(loom::cell::UnsafeCell<u32>);
+
+// SAFETY: as for `Memory`.
+unsafe impl Sync for Watched {}
+
+impl Watched {
+    /// Adds one, and returns the old value.
+    pub fn increment(&self) -> u32 {
+        // SAFETY: loom checks that the access is exclusive.
+        self.0.with_mut(|value| unsafe { value.replace(*value + 1) })
+    }
+}
+
 /// Tries until something comes of it.
 pub fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     loop {

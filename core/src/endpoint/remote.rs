@@ -107,6 +107,11 @@ impl<L: Link> Endpoint<'_, L> {
         self.queue_access(Kind::Attach, &region, 0, buffer, Atomic::new_zeroed())?.checked(drop)
     }
 
+    /// Where all of a region is mapped, if an access could be made there right now. The link says for how long.
+    pub fn view(&mut self, region: &Remote) -> Option<*mut u8> {
+        self.reach(region, 0, region.length.try_into().ok()?, region.access).ok()?
+    }
+
     /// Writes to a region. It is complete when the buffer is free; [`Self::flush`] waits for the target.
     ///
     /// # Safety
@@ -207,10 +212,7 @@ impl<L: Link> Endpoint<'_, L> {
     /// As for [`Self::put`], and [`Error::Misaligned`].
     #[inline(always)]
     pub fn update(&mut self, region: &Remote, offset: u64, atomic: Atomic) -> Result<Started, Error> {
-        Ok(match self.atomic(Kind::Update, region, offset, atomic)? {
-            Started::Done(_) => Started::Done(()),
-            Started::Pending(request) => Started::Pending(request),
-        })
+        Ok(self.atomic(Kind::Update, region, offset, atomic)?.map(drop))
     }
 
     /// An atomic that yields the word's old value: at once, or as the `data` of its status.

@@ -50,6 +50,17 @@ pub enum Started<T = ()> {
     Pending(Request),
 }
 
+impl<T> Started<T> {
+    /// Changes the result of one that is over already.
+    #[inline(always)]
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Started<U> {
+        match self {
+            Self::Done(result) => Started::Done(change(result)),
+            Self::Pending(request) => Started::Pending(request),
+        }
+    }
+}
+
 /// How an operation ended, or what a probe found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {

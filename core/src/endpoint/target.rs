@@ -8,7 +8,7 @@ use super::remote::{RegionInfo, access_for};
 use super::service::{Blocked, Step, emit};
 use super::{Endpoint, Engine, Slot};
 use crate::blocks::INLINE;
-use crate::copy::copy;
+use crate::copy::{copy, copy_whole};
 use crate::link::{Exposure, Frame, Link, Shortcut, Window};
 use crate::table::Id;
 use crate::wire::{Control, Data, Envelope, Finished, Shape, decode_atomic};
@@ -77,7 +77,7 @@ impl<'m> Engine<'m> {
         let result = self.pin(put.tag).and_then(|region| {
             let to = region.locate(put.data, put.length, Access::WRITE)?;
             // SAFETY: the bytes are part of a payload that fits the pinned region, which allows writing.
-            unsafe { copy(bytes.start(), to.add(within), bytes.len()) };
+            unsafe { copy_whole(bytes.start(), to.add(within), bytes.len()) };
             Ok(())
         });
         self.pairs[slot].remote.refused_last_put = result.is_err();
