@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use doorbell_core::link::Loopback;
-use doorbell_core::{Config, Counters, Memory, Request, Status};
+use doorbell_core::{Config, Counters, Memory, Remote, Request, Status};
 use doorbell_sys::{ForkLocal, Mapping, Poller, process};
 
 use crate::links::{self, Each, Links};
 use crate::orphans::Guardian;
+use crate::patience::{Patience, SPINS};
 use crate::settings::Key;
 use crate::{Domain, Error, ErrorKind, Stall, notice};
 
@@ -24,20 +25,10 @@ const LOOPBACK_SIZE: usize = 128 << 10;
 
 const CHORES_INTERVAL: Duration = Duration::from_micros(200);
 
-/// Polls between two looks at the clock: while spinning, and while yielding.
-const SPINS: u32 = 128;
-const SPINS_PER_YIELD: u32 = 8;
-
 const ACCESSES_PER_PROGRESS: u32 = 64;
-
-/// A yield that took longer than this gave the CPU to someone else.
-const LONG_YIELD: Duration = Duration::from_micros(3);
 
 /// A stall is reported when a wait has been idle this long.
 const STALL_PATIENCE: Duration = Duration::from_secs(1);
-
-/// The longest nap of a wait for something that rings no bell.
-const NAP: Duration = Duration::from_millis(1);
 
 /// What a wait depends on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,10 +63,7 @@ pub struct Driver {
     coarse_tick: u64,
     engine: Engine,
     next_chores: Duration,
-    /// The last yield showed that others want this CPU.
-    is_crowded: bool,
-    spin_time: Duration,
-    yield_time: Duration,
+    patience: Patience,
     poller: Poller,
     stall_notice: notice::Once,
     sleep_notice: notice::Once,
@@ -138,9 +126,7 @@ impl Driver {
             coarse_tick: 0,
             engine,
             next_chores: Duration::ZERO,
-            is_crowded: false,
-            spin_time: settings.time(Key::SpinTime),
-            yield_time: settings.time(Key::YieldTime),
+            patience: Patience::new(settings),
             poller,
             stall_notice: notice::Once::default(),
             sleep_notice: notice::Once::default(),
@@ -195,6 +181,13 @@ impl Driver {
     /// The domain that the endpoint belongs to.
     pub fn domain(&self) -> &Domain {
         &self.domain
+    }
+
+    /// Where a local peer's region is mapped, with the mapping, which keeps it there whatever becomes of the
+    /// peer. A forked child has no such mapping, and must not drop it.
+    pub fn map(&mut self, region: &Remote) -> Option<(*mut u8, Arc<Mapping>)> {
+        let start = self.engine.view(region)?;
+        Some((start, each_link(&mut self.engine).mapping_at(start)?))
     }
 
     /// Makes progress once, without waiting. Returns whether anything happened.
@@ -346,23 +339,21 @@ impl Driver {
         let (idle, left) =
             (now - *last_work, wait.timeout.map(|timeout| timeout.saturating_sub(now - *began)));
         wait.worked = self.do_chores_if_due(now);
-        self.spins = if self.is_crowded || idle >= self.spin_time { SPINS_PER_YIELD } else { SPINS };
+        self.spins = self.patience.looks(idle);
         if left == Some(Duration::ZERO) {
             // A caller who only looks must still be shown what the chores have found.
             self.poll();
             return false;
         }
-        if idle >= self.spin_time + self.yield_time {
+        if self.patience.sleeps(idle) {
             wait.worked |= self.poll();
             if !wait.worked {
-                let nap = (wait.awaited == Awaited::Memory).then_some(NAP.min(idle / 8));
+                let nap = (wait.awaited == Awaited::Memory).then_some(self.patience.nap(idle));
                 let limit = [left, nap, self.report_stall(idle)].into_iter().flatten().min();
                 self.sleep(limit);
             }
-        } else if self.spins == SPINS_PER_YIELD {
-            let before = process::now();
-            std::thread::yield_now();
-            self.is_crowded = process::now() - before > LONG_YIELD;
+        } else if self.patience.yields(idle) {
+            self.patience.yield_now();
         }
         true
     }

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use doorbell_sys::{Mapping, MemoryFile, page_size, process, total_memory};
 
+use crate::extents::Extents;
 use crate::pins::{Pins, Range};
 use crate::{Access, Error, ErrorKind, SharedBytes};
 
@@ -41,10 +42,9 @@ pub(crate) fn live_word(mapping: &Mapping) -> &AtomicU32 {
 }
 
 impl Segment {
-    /// Room for `len` bytes, which start one page in.
-    fn new(purpose: Purpose, len: usize) -> io::Result<Self> {
+    /// Its bytes start one page into the file.
+    fn new(purpose: Purpose, file: MemoryFile) -> io::Result<Self> {
         let name = u64::from_ne_bytes(process::random()?) | 1;
-        let file = MemoryFile::new(c"doorbell-heap", page_size() + len)?;
         let mapping = file.map(true)?;
         live_word(&mapping).store(1, Ordering::Relaxed);
         Ok(Self { name, purpose, file, mapping })
@@ -63,28 +63,7 @@ impl Segment {
 #[derive(Debug)]
 struct Pool {
     segment: Arc<Segment>,
-    free: BTreeMap<usize, usize>,
-}
-
-impl Pool {
-    fn take(&mut self, len: usize) -> Option<usize> {
-        let (&offset, &free) = self.free.iter().find(|&(_, &free)| free >= len)?;
-        self.free.remove(&offset);
-        self.free.extend((free > len).then_some((offset + len, free - len)));
-        Some(offset)
-    }
-
-    /// Returns whether the whole segment is free now.
-    fn give_back(&mut self, mut offset: usize, mut len: usize) -> bool {
-        len += self.free.remove(&(offset + len)).unwrap_or(0);
-        if let Some((&before, &free)) = self.free.range(..offset).next_back()
-            && before + free == offset
-        {
-            (offset, len) = (before, free + len);
-        }
-        self.free.insert(offset, len);
-        page_size() + len == self.segment.mapping.size()
-    }
+    free: Extents,
 }
 
 /// A domain's segments.
@@ -135,25 +114,26 @@ impl Heap {
         let (mut pools, pages) = (self.pools(), whole_pages(len));
         let mut shared =
             pools.values_mut().filter(|pool| purpose == Purpose::Buffers && pool.segment.purpose == purpose);
-        let (segment, offset) =
-            match shared.find_map(|pool| pool.take(pages).map(|offset| (pool.segment.clone(), offset))) {
-                Some(found) => found,
-                None => {
-                    // Pools grow with the heap, so that few descriptors hold much.
-                    let held: usize = pools.values().map(|pool| pool.segment.mapping.size()).sum();
-                    let size = if purpose == Purpose::Buffers {
-                        whole_pages(POOL_SIZE.max(held / 2).min(MemoryFile::max_size() / 2)).max(pages)
-                    } else {
-                        pages
-                    };
-                    let segment = Arc::new(Segment::new(purpose, size)?);
-                    let free =
-                        (size > pages).then_some((page_size() + pages, size - pages)).into_iter().collect();
-                    pools.insert(segment.address(), Pool { segment: segment.clone(), free });
-                    self.version.fetch_add(1, Ordering::Release);
-                    (segment, page_size())
-                }
-            };
+        let (segment, offset) = match shared
+            .find_map(|pool| pool.free.take(pages, 1).map(|offset| (pool.segment.clone(), offset)))
+        {
+            Some(found) => found,
+            None => {
+                // Pools grow with the heap, so that few descriptors hold much.
+                let held: usize = pools.values().map(|pool| pool.segment.mapping.size()).sum();
+                let size = if purpose == Purpose::Buffers {
+                    whole_pages(POOL_SIZE.max(held / 2).min(MemoryFile::max_size() / 2)).max(pages)
+                } else {
+                    pages
+                };
+                let file = MemoryFile::new(c"doorbell-heap", page_size() + size)?;
+                let (segment, mut free) = (Arc::new(Segment::new(purpose, file)?), Extents::default());
+                free.give(page_size() + pages..page_size() + size);
+                pools.insert(segment.address(), Pool { segment: segment.clone(), free });
+                self.version.fetch_add(1, Ordering::Release);
+                (segment, page_size())
+            }
+        };
         drop(pools);
         let start = segment.mapping.start().as_ptr().wrapping_add(offset);
         let buffer = SharedBuffer {
@@ -169,16 +149,38 @@ impl Heap {
         Ok(buffer)
     }
 
+    /// Makes a region's segment of a file, and commits none of it.
+    pub(crate) fn adopt(&self, file: MemoryFile) -> io::Result<Arc<Segment>> {
+        let segment = Arc::new(Segment::new(Purpose::Region { writable: true }, file)?);
+        segment.mapping.set_dumped(0, segment.mapping.size(), false)?;
+        self.pools().insert(segment.address(), Pool { segment: segment.clone(), free: Extents::default() });
+        self.version.fetch_add(1, Ordering::Release);
+        Ok(segment)
+    }
+
+    /// Ends what [`Self::adopt`] began.
+    pub(crate) fn retire(&self, segment: &Segment) {
+        if self.check_process().is_ok() {
+            self.remove(&mut self.pools(), segment);
+        }
+    }
+
+    fn remove(&self, pools: &mut BTreeMap<usize, Pool>, segment: &Segment) {
+        live_word(&segment.mapping).store(0, Ordering::SeqCst);
+        pools.remove(&segment.address());
+        self.version.fetch_add(1, Ordering::Release);
+    }
+
     fn free(&self, address: usize, len: usize) {
         let mut pools = self.pools();
         let is_only_pool =
             pools.values().filter(|pool| pool.segment.purpose == Purpose::Buffers).count() == 1;
         let Some((&base, pool)) = pools.range_mut(..address).next_back() else { return };
         let (segment, pages) = (pool.segment.clone(), whole_pages(len));
-        if pool.give_back(address - base, pages) && !(is_only_pool && segment.purpose == Purpose::Buffers) {
-            live_word(&segment.mapping).store(0, Ordering::SeqCst);
-            pools.remove(&base);
-            self.version.fetch_add(1, Ordering::Release);
+        let is_unused = page_size() + pool.free.give(address - base..address - base + pages).len()
+            == segment.mapping.size();
+        if is_unused && !(is_only_pool && segment.purpose == Purpose::Buffers) {
+            self.remove(&mut pools, &segment);
         }
         // SAFETY: the range was the dropped buffer's. Only a sealed region refuses, and is not used again.
         _ = unsafe { segment.file.discard(address - base, pages) };

@@ -33,11 +33,14 @@ mod domain;
 mod driver;
 mod endpoint;
 mod error;
+mod extents;
 mod heap;
+pub mod launch;
 mod links;
 mod notice;
 mod orphans;
 mod pace;
+mod patience;
 mod pins;
 mod region;
 mod request;
@@ -45,6 +48,7 @@ pub mod settings;
 mod shared;
 mod shm;
 mod slots;
+mod sparse;
 mod tcp;
 mod verbs;
 
@@ -69,12 +73,16 @@ pub use verbs::{RdmaGid, RdmaPort, Verdict};
 /// The engine behind an [`Endpoint`], for faces that manage buffers and requests themselves.
 pub mod raw {
     pub use doorbell_core::{
-        Buffer, Caller, Capacity, Claim, Completion, Outcome, Packer, Piece, RegionInfo, Request, Started,
-        Status,
+        Buffer, Caller, Capacity, Claim, Completion, Contact, Outcome, Packer, Piece, RegionInfo, Request,
+        Started, Status, barrier, copy_whole, lock,
     };
 
     pub use doorbell_sys::ForkLocal;
 
     pub use crate::driver::{Driver, Engine};
     pub use crate::error::kind_of;
+    pub use crate::extents::Extents;
+    pub use crate::notice::print as print_notice;
+    pub use crate::patience::Patience;
+    pub use crate::sparse::SparseRegion;
 }

@@ -1,10 +1,11 @@
 //! An endpoint's links together: which it has, their chores, and one descriptor to sleep on.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use doorbell_core::link::{Both, Loopback};
-use doorbell_sys::Poller;
+use doorbell_sys::{Mapping, Poller};
 
 use crate::settings::{Key, Transport};
 use crate::shm::Shm;
@@ -71,6 +72,10 @@ impl<'a> Each<'a> {
         let (poller, descriptors): (_, [BorrowedFd<'_>; 3]) =
             (Poller::new()?, [self.shm.as_fd(), self.verbs.as_fd(), self.tcp.as_fd()]);
         descriptors.into_iter().try_for_each(|descriptor| poller.add(descriptor, 0)).map(|()| poller)
+    }
+
+    pub(crate) fn mapping_at(self, start: *mut u8) -> Option<Arc<Mapping>> {
+        self.shm.mapping_at(start)
     }
 
     pub(crate) fn do_chores(self, now: Duration) {

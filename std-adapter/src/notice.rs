@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::Write;
 
 /// Prints a line. It is written whole, so that lines from several processes do not mix.
-pub(crate) fn print(text: impl Display) {
+pub fn print(text: impl Display) {
     let line = format!("doorbell[{}]: {text}\n", std::process::id());
     _ = std::io::stderr().write_all(line.as_bytes());
 }

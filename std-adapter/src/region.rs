@@ -41,16 +41,32 @@ unsafe impl<B: Send> Send for Region<B> {}
 // SAFETY: a shared reference reaches only the key and `SharedBytes`.
 unsafe impl<B> Sync for Region<B> {}
 
-struct Registration {
+#[derive(Debug)]
+pub(crate) struct Registration {
     domain: Domain,
     key: u64,
-    range: Arc<Range>,
+    /// What devices may keep registered.
+    range: Option<Arc<Range>>,
 }
 
 impl Registration {
-    fn end(&self) {
+    /// # Safety
+    /// The bytes stay valid, and are used only as [`SharedBytes`], until [`Self::end`].
+    pub(crate) unsafe fn new(
+        domain: &Domain,
+        region: doorbell_core::Region,
+        is_for_devices: bool,
+    ) -> Result<Self, Error> {
+        let doorbell_core::Region { key, base, len, access } = region;
+        // SAFETY: the caller's promise.
+        unsafe { domain.regions()?.register(region) }?;
+        let range = is_for_devices.then(|| domain.heap().pins().add(base, len, access, Some(key)));
+        Ok(Self { domain: domain.clone(), key, range })
+    }
+
+    pub(crate) fn end(&self) {
         if let Ok(regions) = self.domain.regions() {
-            self.domain.heap().pins().end(&self.range);
+            self.range.iter().for_each(|range| self.domain.heap().pins().end(range));
             _ = regions.deregister(self.key);
         }
     }
@@ -93,9 +109,7 @@ impl Domain {
             let (piece, key) = (piece.ok_or(ErrorKind::InvalidArgument)?, key.map_or_else(random_key, Ok)?);
             let region = doorbell_core::Region { key, base: piece.start, len: piece.len, access };
             // SAFETY: the buffer is `Owned`, and is neither used nor dropped before the registration ends.
-            unsafe { self.regions()?.register(region) }?;
-            let range = self.heap().pins().add(piece.start, piece.len, access, Some(key));
-            Ok((piece, Registration { domain: self.clone(), key, range }))
+            Ok((piece, unsafe { Registration::new(self, region, true) }?))
         };
         match register() {
             Ok((piece, registration)) => Ok(Region { registration, piece, buffer }),

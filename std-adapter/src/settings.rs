@@ -9,6 +9,7 @@
 //! # Ok::<(), doorbell::Error>(())
 //! ```
 
+mod synonym;
 mod value;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use std::ffi::OsString;
 use std::sync::Once;
 use std::time::Duration;
 
+pub use synonym::Synonym;
 pub use value::Type;
 use value::{AUTO, KIB, MIB, MICROSECOND, SECOND, TIB};
 
@@ -45,8 +47,10 @@ impl Setting {
 
 macro_rules! settings {
     ($($(#[doc = $help:literal])+ $key:ident, $name:literal: $accepts:expr, $default:expr;)+) => {
-        #[derive(Clone, Copy)]
-        pub(crate) enum Key { $($key),+ }
+        /// A setting, by its place in [`TABLE`].
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Key { $($(#[doc = $help])+ $key),+ }
 
         /// Every setting.
         pub const TABLE: &[Setting] = &[$(
@@ -135,6 +139,20 @@ settings! {
     VerbsDirectFrom, "verbs_direct_from": Type::Size(32, TIB), 16 * KIB;
     /// The shortest transfer for which other memory is registered. Shorter ones are copied.
     VerbsRegisterFrom, "verbs_register_from": Type::Size(32, TIB), 256 * KIB;
+    /// OpenSHMEM: the symmetric heap of each PE. Only the pages that are touched cost memory.
+    SymmetricSize, "symmetric_size": Type::Size(0, 16 * TIB), 4096 * MIB;
+    /// OpenSHMEM: whether a PE may set a lock that it holds, and must then clear it as often. Otherwise that ends
+    /// the job.
+    LockRecursive, "lock_recursive": Type::Switch, 0;
+    /// OpenSHMEM: which calls are logged. 1 is set-up, memory, teams and contexts, 2 adds collectives and locks,
+    /// and 3 or more adds remote accesses and waits.
+    ApiVerbose, "api_verbose": Type::Count(0, i32::MAX as u64), 0;
+    /// OpenSHMEM: whether every PE connects to every other at the start, and not on first use.
+    PreconnectAll, "preconnect_all": Type::Switch, 0;
+    /// OpenSHMEM: how long a PE waits for a debugger before it ends the job for an error.
+    AbortDelay, "abort_delay": Type::Seconds, 0;
+    /// OpenSHMEM: whether it first prints its stack.
+    AbortPrintStack, "abort_print_stack": Type::Switch, 0;
 }
 
 /// A link that [`Key::Transports`] can name.
@@ -214,7 +232,7 @@ impl Settings {
     }
 
     /// Each setting with its value: bytes, a count, nanoseconds, 0 or 1, a bit for each list item, the
-    /// index of a choice, or the number of names. `auto` is `u64::MAX`.
+    /// index of a choice, seconds, or the number of names. `auto` and for ever are `u64::MAX`.
     pub fn iter(&self) -> impl Iterator<Item = (&'static Setting, u64)> {
         TABLE.iter().zip(self.values)
     }
@@ -232,7 +250,8 @@ impl Settings {
         capacity.with_unexpected_memory(self.size(Key::UnexpectedLimit))
     }
 
-    pub(crate) fn get(&self, key: Key) -> u64 {
+    /// One value, as [`Self::iter`] gives it.
+    pub fn get(&self, key: Key) -> u64 {
         self.values[key as usize]
     }
 
@@ -258,7 +277,7 @@ impl Settings {
     }
 
     /// `DOORBELL_NAME=value`, for messages.
-    pub(crate) fn quote(&self, key: Key) -> String {
+    pub fn quote(&self, key: Key) -> String {
         let setting = &TABLE[key as usize];
         format!("{}={}", setting.variable(), self.show(setting).escape_debug())
     }

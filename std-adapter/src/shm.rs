@@ -15,6 +15,7 @@ mod sockets;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use doorbell_core::bell::{Bell, Reason};
@@ -23,7 +24,7 @@ use doorbell_core::link::{
 };
 use doorbell_core::ticket::Ticket;
 use doorbell_core::{Access, Address, Contact};
-use doorbell_sys::{Listener, MemoryFile, Poller, Socket, barrier, page_size};
+use doorbell_sys::{Listener, Mapping, MemoryFile, Poller, Socket, barrier, page_size};
 
 use self::channel::{BellPage, Channel, Life};
 use self::sockets::Source;
@@ -136,6 +137,11 @@ impl Shm {
 
     fn channel_ref(&self, path: Path) -> Option<&Channel> {
         self.channels.get(path.0)
+    }
+
+    /// The view of a peer's segment that holds an address.
+    pub(crate) fn mapping_at(&self, start: *mut u8) -> Option<Arc<Mapping>> {
+        self.channels.iter().find_map(|channel| channel.mapping_at(start)).cloned()
     }
 
     /// Polls a path from now on.

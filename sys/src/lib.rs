@@ -4,16 +4,17 @@
 
 pub mod barrier;
 mod fork;
-#[cfg(not(feature = "linked-verbs"))]
 mod library;
 mod memory;
+pub mod pmix;
 mod poll;
 pub mod process;
+pub mod program;
 mod socket;
 pub mod tcp;
 pub mod verbs;
 
 pub use fork::{ForkLocal, Unavailable};
 pub use memory::{Mapping, MemoryFile, page_size, total_memory};
-pub use poll::Poller;
+pub use poll::{Alarm, Poller};
 pub use socket::{Listener, Packet, Socket};

@@ -2,11 +2,15 @@
 
 use std::ffi::CStr;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{NonNull, null_mut};
 
-use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
+use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags, SeekFrom};
+use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
+
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// The size of a page.
 pub fn page_size() -> usize {
@@ -37,9 +41,7 @@ impl Mapping {
     /// # Errors
     /// If the kernel refuses.
     pub fn private(len: usize) -> io::Result<Self> {
-        let (rights, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
-        // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let mapping = Self::new(unsafe { rustix::mm::mmap_anonymous(null_mut(), len, rights, flags) }?, len)?;
+        let mapping = Self::inherited(len)?;
         // SAFETY: the range is the new mapping, and neither advice changes what this process sees.
         unsafe {
             // A kernel without huge pages refuses this, and has no need of it.
@@ -47,6 +49,58 @@ impl Mapping {
             mapping.advise(0, len, Advice::LinuxWipeOnFork)?;
         }
         Ok(mapping)
+    }
+
+    /// Private zeroed memory, of which a forked child gets a copy.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn inherited(len: usize) -> io::Result<Self> {
+        Self::anonymous(len, READ_WRITE)
+    }
+
+    /// Addresses with nothing behind them, for [`MemoryFile::map_over`].
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn reserve(len: usize) -> io::Result<Self> {
+        Self::anonymous(len, ProtFlags::empty())
+    }
+
+    fn anonymous(len: usize, rights: ProtFlags) -> io::Result<Self> {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        Self::new(unsafe { rustix::mm::mmap_anonymous(null_mut(), len, rights, flags) }?, len)
+    }
+
+    /// Moves it to `start`, in place of what is there, and leaves it for good.
+    ///
+    /// # Safety
+    /// Whoever uses those pages is served as well by these.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub unsafe fn move_over(self, start: *mut u8) -> io::Result<()> {
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        // SAFETY: the source is this value's own, and the caller answers for the target.
+        if unsafe { libc::mremap(self.start.as_ptr().cast(), self.len, self.len, flags, start) }
+            == libc::MAP_FAILED
+        {
+            return Err(io::Error::last_os_error());
+        }
+        std::mem::forget(self);
+        Ok(())
+    }
+
+    /// Chooses whether a core dump has a range of whole pages. Dumping shared pages would commit them all.
+    ///
+    /// # Errors
+    /// If the kernel refuses, or the range is not within the mapping.
+    pub fn set_dumped(&self, offset: usize, len: usize, is_dumped: bool) -> io::Result<()> {
+        // SAFETY: the advice changes nothing that the process can see.
+        unsafe {
+            self.advise(offset, len, if is_dumped { Advice::LinuxDoDump } else { Advice::LinuxDontDump })
+        }
     }
 
     fn new(start: *mut std::ffi::c_void, len: usize) -> io::Result<Self> {
@@ -217,11 +271,50 @@ impl MemoryFile {
     /// # Errors
     /// If the kernel refuses.
     pub fn map(&self, writable: bool) -> io::Result<Mapping> {
-        let rights = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+        let rights = if writable { READ_WRITE } else { ProtFlags::READ };
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start =
             unsafe { rustix::mm::mmap(null_mut(), self.len, rights, MapFlags::SHARED, &self.file, 0) }?;
         Mapping::new(start, self.len)
+    }
+
+    /// Maps all from `offset` on at `start`, in place of what is there. Writes reach the file if `is_shared`.
+    ///
+    /// # Safety
+    /// Whoever uses those pages is served as well by the file's.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub unsafe fn map_over(&self, start: *mut u8, offset: usize, is_shared: bool) -> io::Result<()> {
+        let flags = MapFlags::FIXED
+            | if is_shared { MapFlags::SHARED } else { MapFlags::PRIVATE | MapFlags::NORESERVE };
+        // SAFETY: the caller's promise.
+        unsafe {
+            rustix::mm::mmap(start.cast(), self.len - offset, READ_WRITE, flags, &self.file, offset as u64)
+        }?;
+        Ok(())
+    }
+
+    /// The first range from `offset` on that has been touched. The rest reads as zeros.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn next_touched(&self, offset: usize) -> io::Result<Option<Range<usize>>> {
+        match rustix::fs::seek(&self.file, SeekFrom::Data(offset as u64)) {
+            Ok(start) => {
+                Ok(Some(start as usize..rustix::fs::seek(&self.file, SeekFrom::Hole(start))? as usize))
+            }
+            Err(Errno::NXIO) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Another descriptor for the same memory.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { file: self.file.try_clone()?, len: self.len })
     }
 }
 

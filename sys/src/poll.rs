@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
 const BATCH: usize = 64;
@@ -30,6 +30,14 @@ impl Poller {
     /// If the kernel refuses.
     pub fn add(&self, source: impl AsFd, token: u64) -> io::Result<()> {
         Ok(epoll::add(&self.0, source, EventData::new_u64(token), EventFlags::IN)?)
+    }
+
+    /// Reports `token` once the other end of a socket has closed it, and not for data.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn watch_hang_up(&self, socket: impl AsFd, token: u64) -> io::Result<()> {
+        Ok(epoll::add(&self.0, socket, EventData::new_u64(token), EventFlags::RDHUP)?)
     }
 
     /// Changes whether a source in the set is also reported while it is writable.
@@ -69,6 +77,37 @@ impl Poller {
 }
 
 impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A descriptor that one thread makes readable to wake another: an `eventfd`.
+#[derive(Debug)]
+pub struct Alarm(OwnedFd);
+
+impl Alarm {
+    /// A silent one.
+    ///
+    /// # Errors
+    /// If the kernel refuses.
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+    }
+
+    /// Makes it readable.
+    pub fn ring(&self) {
+        // It fails only if it has rung 2^64 times unheard.
+        _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    /// Makes it unreadable, whether it has rung or not.
+    pub fn silence(&self) {
+        _ = rustix::io::read(&self.0, &mut [0; 8]);
+    }
+}
+
+impl AsFd for Alarm {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -124,3 +124,26 @@ fn the_default_cap_leaves_room_for_a_quarter_of_a_million_announcements() {
     let capacity = Settings::default().capacity();
     assert!(capacity.unexpected_messages - 2 * capacity.peers >= 262_144);
 }
+
+#[test]
+fn a_synonym_yields_to_the_setting_and_to_its_successor_and_is_named_in_errors() {
+    let translate = |text: &str| text.strip_suffix('!').map(Into::into).ok_or("emphatic");
+    let new = Synonym { variable: "NEW", key: Key::AbortDelay, successor: None, translate };
+    let synonyms = [new, Synonym { variable: "OLD", successor: Some("NEW"), ..new }];
+    let delay = |variables: &[(&str, &str)]| {
+        let (mut settings, _) = read(variables).unwrap();
+        let find =
+            |name: &str| variables.iter().find(|(known, _)| *known == name).map(|(_, text)| text.into());
+        let notices = settings.take_synonyms(&synonyms, find).map_err(|error| error.to_string())?;
+        Ok::<_, String>((settings.get(Key::AbortDelay), notices.concat()))
+    };
+    let notice = || "OLD is deprecated: use NEW".to_owned();
+    assert_eq!(delay(&[("OLD", " -1! "), ("NEW", "")]), Ok((u64::MAX, notice())));
+    assert_eq!(delay(&[("OLD", "junk"), ("NEW", "2!")]), Ok((2, notice())));
+    assert_eq!(delay(&[("NEW", "2!"), ("DOORBELL_ABORT_DELAY", "3")]), Ok((3, String::new())));
+    assert_eq!(delay(&[("NEW", "2")]).unwrap_err(), r#"NEW is "2", but must be emphatic"#);
+    assert_eq!(
+        delay(&[("NEW", "x!")]).unwrap_err(),
+        r#"NEW is "x!", but must be whole seconds, or -1 for ever"#
+    );
+}

@@ -26,6 +26,8 @@ pub enum Type {
     Count(u64, u64),
     /// Nanoseconds, written with a unit: `20us`, `1.5s`, `2m`.
     Time(u64, u64),
+    /// Whole seconds, or a negative number for ever.
+    Seconds,
     /// On or off.
     Switch,
     /// One or more of these names, with commas between.
@@ -57,6 +59,7 @@ impl Type {
             Self::Time(min, max) => {
                 within(min, max, humantime::parse_duration(&text).ok()?.as_nanos().try_into().ok()?)
             }
+            Self::Seconds => text.parse::<i32>().ok().map(|seconds| seconds.try_into().unwrap_or(u64::MAX)),
             Self::Switch => match &*text {
                 "1" | "on" | "yes" | "y" | "true" => Some(1),
                 "0" | "off" | "no" | "n" | "false" => Some(0),
@@ -81,6 +84,7 @@ impl Type {
             Self::Count(..) | Self::AutoOr(..) | Self::Names => value.to_string(),
             Self::Choice(names) => names.get(value as usize).copied().unwrap_or_default().into(),
             Self::Time(..) => humantime::format_duration(Duration::from_nanos(value)).to_string(),
+            Self::Seconds => value.cast_signed().to_string(),
             Self::Switch => if value == 0 { "off" } else { "on" }.into(),
             Self::List(names) => {
                 let chosen = names.iter().enumerate().filter(|(index, _)| value >> index & 1 != 0);
@@ -101,6 +105,7 @@ impl fmt::Display for Type {
             Self::Choice(names) => write!(f, "one of {}", names.join(",")),
             Self::AutoOr(min, max) => write!(f, "auto, or {}", Self::Count(min, max)),
             Self::Names => write!(f, "auto, or a list of names"),
+            Self::Seconds => write!(f, "whole seconds, or -1 for ever"),
             Self::Switch => write!(f, "on or off"),
             Self::List(names) => write!(f, "a list out of {}", names.join(",")),
         }

@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Deref;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use doorbell_core::bell::{Bell, Reason};
@@ -84,7 +85,7 @@ pub(super) enum Role {
 #[derive(Debug)]
 struct View {
     name: u64,
-    mapping: Mapping,
+    mapping: Arc<Mapping>,
     writable: bool,
 }
 
@@ -256,8 +257,15 @@ impl Channel {
     }
 
     pub(super) fn add_view(&mut self, file: &MemoryFile, name: u64, writable: bool) -> io::Result<()> {
-        self.views.push(View { name, mapping: map_for_this_process(file, writable)?, writable });
+        let mapping = map_for_this_process(file, writable)?;
+        mapping.set_dumped(0, mapping.size(), false)?;
+        self.views.push(View { name, mapping: mapping.into(), writable });
         Ok(())
+    }
+
+    pub(super) fn mapping_at(&self, start: *mut u8) -> Option<&Arc<Mapping>> {
+        let mut mappings = self.views.iter().map(|view| &view.mapping);
+        mappings.find(|mapping| start.addr().wrapping_sub(mapping.start().addr().get()) < mapping.size())
     }
 
     pub(super) fn has_view(&self, window: Window) -> bool {
