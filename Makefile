@@ -3,6 +3,7 @@
 PREFIX ?= /usr/local
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := $(TARGET)/tools
+HEADERS := $(TARGET)/shmem-headers
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 SCRIPTS := .ci/run tools/setup tests/built $(wildcard tests/*/run) tests/guest/boot benches/run benches/yardsticks/peer
 
@@ -27,15 +28,25 @@ BRIEF := connections:: endings::a_killed every_size_arrives what_is_put verbs:: 
 .NOTPARALLEL:
 
 all:
-	cargo build --locked --release -p doorbell-cli -p doorbell-ffi
+	cargo build --locked --release -p doorbell-cli
+	cargo rustc --locked --release -p doorbell-ffi --crate-type staticlib
+	cargo rustc --locked --release -p doorbell-shmem --crate-type staticlib --features glue
+	cargo run --locked -q -p doorbell-shmem-table --example shmem-headers "$(HEADERS)"
 
+install: ROOT = $(DESTDIR)$(PREFIX)
 install: all
-	install -D -m 755 "$(TARGET)/release/doorbell" "$(DESTDIR)$(PREFIX)/bin/doorbell"
-	install -D -m 644 "$(TARGET)/release/libdoorbell_ffi.a" "$(DESTDIR)$(PREFIX)/lib/libdoorbell.a"
-	install -D -m 644 ffi/include/doorbell.h "$(DESTDIR)$(PREFIX)/include/doorbell.h"
-	install -d "$(DESTDIR)$(PREFIX)/lib/pkgconfig"
-	sed 's|@PREFIX@|$(abspath $(PREFIX))|; s|@VERSION@|$(VERSION)|' ffi/doorbell.pc.in \
-		>"$(DESTDIR)$(PREFIX)/lib/pkgconfig/doorbell.pc"
+	install -D -m 755 -t "$(ROOT)/bin" "$(TARGET)/release/doorbell" ffi/shmem/oshcc
+	ln -sf doorbell "$(ROOT)/bin/oshrun"
+	ln -sf oshcc "$(ROOT)/bin/oshc++"
+	install -D -m 644 "$(TARGET)/release/libdoorbell_ffi.a" "$(ROOT)/lib/libdoorbell.a"
+	install -D -m 644 "$(TARGET)/release/libdoorbell_shmem.a" "$(ROOT)/lib/libdoorbell-shmem.a"
+	install -D -m 644 -t "$(ROOT)/include" ffi/include/doorbell.h "$(HEADERS)"/*.h
+	install -D -m 644 -t "$(ROOT)/include/mpp" "$(HEADERS)"/mpp/*.h
+	install -d "$(ROOT)/lib/pkgconfig"
+	for name in doorbell doorbell-shmem; do \
+		sed "s|@PREFIX@|$(abspath $(PREFIX))|; s|@VERSION@|$(VERSION)|; s|@NAME@|$$name|" ffi/doorbell.pc.in \
+			>"$(ROOT)/lib/pkgconfig/$$name.pc"; \
+	done
 
 test: lint test-rust loom footprint test-c test-hosts test-aarch64 test-verbs
 

@@ -7,7 +7,7 @@ pub mod pmi;
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::OwnedFd;
 
 use doorbell_sys::pmix;
 
@@ -104,9 +104,13 @@ impl Launcher {
         text.and_then(|text| hex::decode(text).map_err(io::Error::other)).map_err(explain)
     }
 
-    /// A socket that hangs up only when the launcher has gone. Of those in use, only `doorbell run` has one.
-    pub fn lifeline(&self) -> Option<BorrowedFd<'_>> {
-        if let Session::Pmi(client) = &self.session { client.lifeline() } else { None }
+    /// A descriptor that becomes readable when the launcher has gone, if that is `doorbell run`. The others end all
+    /// that they have started.
+    ///
+    /// # Errors
+    /// [`ErrorKind::System`](crate::ErrorKind::System).
+    pub fn lifeline(&self) -> Result<Option<OwnedFd>, Error> {
+        if let Session::Pmi(client) = &self.session { client.lifeline().map_err(explain) } else { Ok(None) }
     }
 
     /// Asks for the job to be ended with this status. If that fails, the caller's exit has to tell.

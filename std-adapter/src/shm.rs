@@ -52,7 +52,7 @@ impl Abilities {
         let probe = || {
             let name = sockets::name(u64::from_ne_bytes(doorbell_sys::process::random()?));
             let (_listener, _memory) = (Listener::bind(&name)?, BellPage::create()?);
-            let process_descriptors = Socket::connect(&name)?.peer_process()?.is_some();
+            let process_descriptors = Socket::connect(&name)?.peer().process()?.is_some();
             Ok(Self { membarrier: barrier::register().is_ok(), process_descriptors })
         };
         probe().map_err(|cause: io::Error| crate::Error::system("use shared memory", &cause))

@@ -6,6 +6,7 @@ pub mod barrier;
 mod fork;
 mod library;
 mod memory;
+mod peer;
 pub mod pmix;
 mod poll;
 pub mod process;
@@ -16,5 +17,6 @@ pub mod verbs;
 
 pub use fork::{ForkLocal, Unavailable};
 pub use memory::{Mapping, MemoryFile, page_size, total_memory};
+pub use peer::PeerOf;
 pub use poll::{Alarm, Poller};
 pub use socket::{Listener, Packet, Socket};

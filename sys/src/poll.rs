@@ -32,14 +32,6 @@ impl Poller {
         Ok(epoll::add(&self.0, source, EventData::new_u64(token), EventFlags::IN)?)
     }
 
-    /// Reports `token` once the other end of a socket has closed it, and not for data.
-    ///
-    /// # Errors
-    /// If the kernel refuses.
-    pub fn watch_hang_up(&self, socket: impl AsFd, token: u64) -> io::Result<()> {
-        Ok(epoll::add(&self.0, socket, EventData::new_u64(token), EventFlags::RDHUP)?)
-    }
-
     /// Changes whether a source in the set is also reported while it is writable.
     ///
     /// # Errors

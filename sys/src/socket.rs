@@ -2,9 +2,8 @@
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{
     self, AddressFamily, RecvFlags, ReturnFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
@@ -12,7 +11,8 @@ use rustix::net::{
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage, Shutdown,
 };
-use rustix::process::{Pid, PidfdFlags};
+
+use crate::PeerOf;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const MAX_FILES: usize = 2;
@@ -75,6 +75,11 @@ pub struct Packet {
 pub struct Socket(OwnedFd);
 
 impl Socket {
+    /// Who is at the other end.
+    pub fn peer(&self) -> PeerOf<'_> {
+        PeerOf(self.0.as_fd())
+    }
+
     /// Connects to a listener without waiting for it to accept.
     ///
     /// # Errors
@@ -123,73 +128,6 @@ impl Socket {
     /// Tells the peer that nothing more will be sent.
     pub fn finish_sending(&self) {
         _ = net::shutdown(&self.0, Shutdown::Write);
-    }
-
-    /// The effective user id of the process at the other end.
-    ///
-    /// # Errors
-    /// If the kernel refuses.
-    pub fn peer_user(&self) -> io::Result<u32> {
-        Ok(self.credentials()?.uid)
-    }
-
-    /// A descriptor that becomes readable when the process at the other end exits, or `None` if this
-    /// kernel cannot name that process.
-    ///
-    /// # Errors
-    /// `NotFound` if it has exited already.
-    pub fn peer_process(&self) -> io::Result<Option<OwnedFd>> {
-        let Some(process) = self.open_peer_process()? else { return Ok(None) };
-        let poll =
-            || rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&Timespec::default()));
-        if rustix::io::retry_on_intr(poll)? == 0 {
-            Ok(Some(process))
-        } else {
-            Err(io::ErrorKind::NotFound.into())
-        }
-    }
-
-    fn open_peer_process(&self) -> io::Result<Option<OwnedFd>> {
-        let failure = match self.option::<libc::c_int>(libc::SO_PEERPIDFD, -1) {
-            // SAFETY: the kernel has just made this descriptor for us.
-            Ok(process) => return Ok(Some(unsafe { OwnedFd::from_raw_fd(process) })),
-            // Before Linux 6.5 there is only the process id, which another namespace may hide.
-            Err(Errno::NOPROTOOPT) => match Pid::from_raw(self.credentials()?.pid) {
-                Some(pid) => match rustix::process::pidfd_open(pid, PidfdFlags::empty()) {
-                    Ok(process) => return Ok(Some(process)),
-                    Err(error) => error,
-                },
-                None => return Ok(None),
-            },
-            Err(error) => error,
-        };
-        match failure {
-            Errno::SRCH | Errno::INVAL => Err(io::ErrorKind::NotFound.into()),
-            Errno::NOSYS | Errno::PERM => Ok(None),
-            error => Err(error.into()),
-        }
-    }
-
-    fn credentials(&self) -> Result<libc::ucred, Errno> {
-        self.option(libc::SO_PEERCRED, libc::ucred { pid: 0, uid: 0, gid: 0 })
-    }
-
-    /// Reads an option whose type `T` is made of integers.
-    fn option<T>(&self, name: libc::c_int, mut value: T) -> Result<T, Errno> {
-        let mut len = size_of::<T>() as libc::socklen_t;
-        // SAFETY: the kernel writes at most `len` bytes of `value`, and any bytes are valid for it.
-        match unsafe {
-            libc::getsockopt(
-                self.0.as_raw_fd(),
-                libc::SOL_SOCKET,
-                name,
-                (&raw mut value).cast(),
-                &raw mut len,
-            )
-        } {
-            0 => Ok(value),
-            _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
-        }
     }
 }
 

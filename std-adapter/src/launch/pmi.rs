@@ -2,11 +2,11 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use doorbell_sys::process;
+use doorbell_sys::{PeerOf, process};
 
 /// How the names of the key spaces of `doorbell run` begin.
 pub const OWN_SPACE: &str = "doorbell-";
@@ -120,8 +120,13 @@ impl Client {
         reply.required("value").map(Into::into)
     }
 
-    pub(super) fn lifeline(&self) -> Option<BorrowedFd<'_>> {
-        self.space.starts_with(OWN_SPACE).then(|| self.socket.get_ref().as_fd())
+    /// An MPI shuts the socket down when it is done, so that tells nothing.
+    pub(super) fn lifeline(&self) -> io::Result<Option<OwnedFd>> {
+        if self.space.starts_with(OWN_SPACE) {
+            PeerOf(self.socket.get_ref().as_fd()).process()
+        } else {
+            Ok(None)
+        }
     }
 
     pub(super) fn abort(mut self, status: i32) -> io::Result<()> {

@@ -83,13 +83,13 @@ impl Shm {
 
     fn try_call(&mut self, id: u64, owner: Owner) -> io::Result<Path> {
         let socket = Socket::connect(&name(id))?;
-        if socket.peer_user()? != process::user_id() {
+        if socket.peer().user()? != process::user_id() {
             return Err(io::Error::new(Io::PermissionDenied, "it belongs to another user"));
         }
         let (rings, path) =
             (Channel::create_memory(self.tuning.narrow + self.tuning.growth)?, self.channels.vacant());
         let mut channel = self.new_channel(Role::Dialler, socket, &rings)?;
-        (channel.owner, channel.process) = (owner, channel.socket.peer_process()?);
+        (channel.owner, channel.process) = (owner, channel.socket.peer().process()?);
         Packet::Hello { rings: rings.as_fd(), bell: self.bell_file.as_fd(), path }.send(&channel.socket)?;
         self.install(channel)?;
         Ok(Path(path))
@@ -127,7 +127,7 @@ impl Shm {
         if channel.life != Life::Up {
             return;
         }
-        let watched = channel.socket.peer_process().and_then(|process| {
+        let watched = channel.socket.peer().process().and_then(|process| {
             channel.process = process;
             channel.watch_process(&self.poller, path)
         });
@@ -179,7 +179,7 @@ impl Shm {
 
     fn greet(&mut self, socket: Socket) {
         self.greetings = self.greetings.wrapping_add(1);
-        let is_ours = socket.peer_user().is_ok_and(|user| user == process::user_id());
+        let is_ours = socket.peer().user().is_ok_and(|user| user == process::user_id());
         if is_ours && self.poller.add(&socket, Source::Greeting(self.greetings).token()).is_ok() {
             self.greeting.push((self.greetings, socket));
             self.read_greeting(self.greetings);
