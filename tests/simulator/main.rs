@@ -215,3 +215,8 @@ fn a_multi_receive_buffer_that_runs_out_of_requests_says_so_and_loses_nothing() 
         assert!(reported.iter().map(|part| part.status).chain(waiting).map(|status| status.tag).eq(0..sent));
     });
 }
+
+#[test]
+fn a_send_that_has_arrived_is_done_though_its_peer_hangs_up_at_once() {
+    with_each_seed(paths::hung_up_behind_a_backlog);
+}

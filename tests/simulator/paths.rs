@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use doorbell_core::connection::State;
 use doorbell_core::link::Usage;
-use doorbell_core::{Admission, Error, Label, Queue, Until};
+use doorbell_core::{Admission, Error, Label, Match, Queue, Until};
 
-use crate::weather::MAX_DELAY;
+use crate::weather::{MAX_DELAY, Unread};
 use crate::world::{EMPTY, World};
 
 /// The socket may carry no data, and lanes are missing or all fail.
@@ -65,5 +65,35 @@ pub(crate) fn busy_while_made(world: &mut World) {
     assert_eq!(world.finish(0, sent), Ok(()));
     world.settle();
     assert_eq!(world.at(0).state(peer), Ok(State::Established));
+    world.close_all();
+}
+
+/// A link may write its backlog while it is polled. The peer can take that and hang up before the engine has asked.
+pub(crate) fn hung_up_behind_a_backlog(world: &mut World) {
+    {
+        let weather = &mut world.network.borrow_mut().weather;
+        (weather.datagrams, weather.lanes.count, weather.lanes.sure) = (None, 0, None);
+        (weather.socket.usage, weather.unread) = (Usage::Data, Unread::Lingers);
+    }
+    let peer = world.peer(0, 1);
+    let established = world.at(0).established(peer);
+    world.finish(0, established).unwrap();
+    world.settle();
+    world.network.borrow_mut().weather.socket.clogging = 1.0;
+    // SAFETY: the buffer is empty.
+    let sent = unsafe { world.at(0).send(peer, Label::tag(1), EMPTY) };
+    world.network.borrow_mut().weather.socket.clogging = 0.0;
+    world.keep_busy(0, 2 * MAX_DELAY);
+    let ends: Vec<_> = (0..)
+        .zip(&world.network.borrow().ends)
+        .filter(|(_, end)| end.node == 0)
+        .map(|(index, _)| index)
+        .collect();
+    assert!(ends.into_iter().all(|end| world.network.borrow_mut().ring(end)));
+    world.keep_busy(0, 2 * MAX_DELAY);
+    assert!(world.at(1).probe(Match::tag(1)).unwrap().is_some());
+    world.at(1).close();
+    world.keep_busy(0, 10 * MAX_DELAY);
+    assert_eq!(world.finish(0, sent), Ok(()));
     world.close_all();
 }

@@ -187,6 +187,10 @@ impl<L: Link> Endpoint<'_, L> {
                     }
                 }
                 let is_goodbye = matches!(message, Message::Dreq | Message::Drep);
+                // The link may have written a backlog by itself, and the peer's hang-up may come next.
+                if self.engine.pairs[slot].has_backlog {
+                    self.ring(slot);
+                }
                 if self.apply(slot, Event::Received(message))
                     && is_goodbye
                     && self.engine.pairs[slot].live != 0
