@@ -5,7 +5,8 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := $(TARGET)/tools
 HEADERS := $(TARGET)/shmem-headers
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-SCRIPTS := .ci/run tools/setup tests/built $(wildcard tests/*/run) tests/guest/boot benches/run benches/yardsticks/peer
+SCRIPTS := .ci/run tools/setup tests/built $(wildcard tests/*/run) tests/guest/boot tests/hosts/enter \
+	tests/shmem/endings ffi/shmem/oshcc benches/run benches/yardsticks/peer
 
 # Bare-metal targets build `core` from source, through interfaces that cargo has not stabilised.
 BARE := RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$$(realpath $(TOOLS)/rust-library)
@@ -18,19 +19,21 @@ LOOM_FLAGS := --locked -p doorbell-loom-tests --target-dir $(TARGET)/loom
 # The bindings of the feature linked-verbs cannot be made with a newer one.
 export LIBCLANG_PATH ?= /usr/lib/llvm-14/lib
 
-# What `make test` leaves out under an emulator: the tests that take longest there.
+# What `make test` runs of the conformance suite where that is slow: all but the longest tests, or a few.
 LONG := $(addprefix --skip ,scale:: a_server_returns a_flood hundred_thousand counters_can_be_read eight_ranks \
 	followed_at_once one_word_exactly)
 BRIEF := connections:: endings::a_killed every_size_arrives what_is_put verbs:: --skip a_server_returns
 
-.PHONY: all install test test-full setup lint test-rust loom footprint test-c test-hosts test-aarch64 test-verbs \
-	header bench bench-core
+.PHONY: all shmem-headers install test test-full setup lint test-rust loom footprint test-c test-shmem test-hosts test-aarch64 \
+	test-verbs header bench bench-core
 .NOTPARALLEL:
 
-all:
+all: shmem-headers
 	cargo build --locked --release -p doorbell-cli
 	cargo rustc --locked --release -p doorbell-ffi --crate-type staticlib
 	cargo rustc --locked --release -p doorbell-shmem --crate-type staticlib --features glue
+
+shmem-headers:
 	cargo run --locked -q -p doorbell-shmem-table --example shmem-headers "$(HEADERS)"
 
 install: ROOT = $(DESTDIR)$(PREFIX)
@@ -48,7 +51,7 @@ install: all
 			>"$(ROOT)/lib/pkgconfig/$$name.pc"; \
 	done
 
-test: lint test-rust loom footprint test-c test-hosts test-aarch64 test-verbs
+test: lint test-rust loom footprint test-c test-shmem test-hosts test-aarch64 test-verbs
 
 test-full: FULL := --features doorbell-tests/full
 test-full: LONG :=
@@ -69,7 +72,7 @@ lint: setup
 	$(TOOLS)/python/bin/ruff check --no-cache --line-length 120 benches/yardsticks/compare
 	$(TOOLS)/python/bin/mypy --strict --cache-dir $(TOOLS)/mypy benches/yardsticks/compare
 	cppcheck -q --error-exitcode=1 --enable=warning,portability -I ffi/include \
-		-DOVER='"over_doorbell.h"' ffi/examples tests/c benches
+		-DOVER='"over_doorbell.h"' ffi/examples ffi/shmem/examples ffi/shmem/glue.c tests/c tests/shmem benches
 
 test-rust:
 	cargo test --locked --workspace $(FULL)
@@ -89,8 +92,12 @@ footprint: setup
 test-c: setup
 	tests/c/run
 
+test-shmem: setup
+	FEATURES=$(if $(FULL),full) tests/shmem/run
+
 test-hosts: setup
-	FEATURES=$(if $(FULL),full) tests/hosts/run
+	FEATURES=$(if $(FULL),full) CONFORMANCE_LINKS=hosts tests/hosts/run $(LONG)
+	FEATURES=$(if $(FULL),full) CONFORMANCE_LINKS=hosts-ipv6 tests/hosts/run $(BRIEF)
 
 test-aarch64: setup
 	tests/aarch64/run --page-size 65536 $(LONG)

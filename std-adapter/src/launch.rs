@@ -51,9 +51,10 @@ impl Launcher {
     }
 
     fn find() -> io::Result<Self> {
-        if let Some((client, rank, size)) = pmi::Client::connect()? {
+        let has_pmix = std::env::var_os("PMIX_RANK").is_some();
+        if let Some((client, rank, size)) = pmi::Client::connect(has_pmix)? {
             Ok(Self { session: Session::Pmi(client), rank, size })
-        } else if std::env::var_os("PMIX_RANK").is_some() {
+        } else if has_pmix {
             let client = pmix::Client::connect()?;
             Ok(Self { rank: client.rank(), size: client.size()?, session: Session::Pmix(client.into()) })
         } else if std::env::var("SLURM_STEP_NUM_TASKS").is_ok_and(|tasks| tasks != "1") {

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::{NonNull, null_mut};
 
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags, SeekFrom};
@@ -207,6 +207,8 @@ impl MemoryFile {
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
         }
         let file = rustix::fs::memfd_create(label, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        // In place of a standard stream that was closed, it would take what the program prints.
+        let file = if file.as_raw_fd() < 3 { rustix::io::fcntl_dupfd_cloexec(file, 3)? } else { file };
         rustix::fs::ftruncate(&file, len as u64)?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
         Ok(Self { file, len })

@@ -34,18 +34,21 @@ pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     Ok((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect())
 }
 
-/// A copy of the descriptor that the process has inherited under this number.
+/// A copy of the socket that the process has inherited under this number. Programs that it starts get neither.
 ///
 /// # Errors
-/// If there is none.
-pub fn copy_descriptor(number: RawFd) -> io::Result<OwnedFd> {
+/// If there is no such socket.
+pub fn take_over_socket(number: RawFd) -> io::Result<OwnedFd> {
     // SAFETY: the call changes nothing about the original, and makes a descriptor that is ours.
-    unsafe {
-        match libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3) {
-            -1 => Err(io::Error::last_os_error()),
-            copy => Ok(OwnedFd::from_raw_fd(copy)),
-        }
-    }
+    let copy = match unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3) } {
+        -1 => return Err(io::Error::last_os_error()),
+        // SAFETY: as above.
+        copy => unsafe { OwnedFd::from_raw_fd(copy) },
+    };
+    rustix::net::sockopt::socket_type(&copy)?;
+    // SAFETY: the flag does not affect whoever else uses it in this process.
+    unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
+    Ok(copy)
 }
 
 /// Has the kernel kill a child when the thread that starts it ends, and keeps it on `cpus` if any are given.

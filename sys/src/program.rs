@@ -19,24 +19,30 @@ pub struct Segment {
     pub is_writable: bool,
 }
 
-/// The executable's segments, in order. What the loader protects after relocation is not writable.
-pub fn segments() -> Vec<Segment> {
+/// Where the executable is loaded, and its program headers.
+fn headers() -> (usize, &'static [libc::Elf64_Phdr]) {
     unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
-        // SAFETY: the loader describes an object with this many headers, and `found` is the vector below.
+        // SAFETY: the loader describes an object with this many headers, and `found` is the pair below.
         unsafe {
             let headers = std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-            *found.cast() = describe((*info).dlpi_addr as usize, headers);
+            *found.cast() = ((*info).dlpi_addr as usize, headers);
         }
         1
     }
-    let mut found = Vec::<Segment>::new();
-    // SAFETY: the callback ends the walk at the first object, which is the executable.
+    let mut found: (usize, &[libc::Elf64_Phdr]) = (0, &[]);
+    // SAFETY: the callback ends the walk at the first object, which is the executable and is never unloaded.
     unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut found).cast()) };
     found
 }
 
-fn describe(base: usize, headers: &[libc::Elf64_Phdr]) -> Vec<Segment> {
-    let page = page_size();
+/// Whether the executable is linked dynamically.
+pub fn has_loader() -> bool {
+    headers().1.iter().any(|header| header.p_type == libc::PT_INTERP)
+}
+
+/// The executable's segments, in order. What the loader protects after relocation is not writable.
+pub fn segments() -> Vec<Segment> {
+    let ((base, headers), page) = (headers(), page_size());
     let (down, up) =
         (|at: u64| (base + at as usize) / page * page, |at: u64| (base + at as usize).next_multiple_of(page));
     let of_kind = |kind| headers.iter().filter(move |header| header.p_type == kind);

@@ -1,5 +1,6 @@
 /* Usage: cases NAME   One way for a job to start or end, which ./endings judges from outside. PE 1 misbehaves. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
 #include <shmem.h>
@@ -62,7 +63,7 @@ static long kib(const char *field) {
 static long file_kib(void) {
     char command[128];
     long blocks = -1;
-    snprintf(command, sizeof command, "stat -Lc %%b /proc/%d/fd/* | sort -n | tail -1", getpid());
+    snprintf(command, sizeof command, "stat -Lc %%b /proc/%d/fd/* 2>/dev/null | sort -n | tail -1", getpid());
     FILE *output = popen(command, "r");
     if (fscanf(output, "%ld", &blocks) != 1) abort();
     pclose(output);
@@ -126,7 +127,32 @@ static int a_thread_loses_no_store(void) {
     return !failed;
 }
 
-static void tidy_up(void) { shmem_free(block), printf("handler %d\n", me), shmem_finalize(); }
+static void *read_on(void *unused) { return getchar() == EOF ? unused : &word; }
+
+static void wait_for_the_others(void) { shmem_barrier_all(); }
+
+/* The other thread's put must get through, though PE 1 comes to no broadcast before it has. */
+static void *put_later(void *unused) {
+    usleep(300000);
+    shmem_long_atomic_set(&word, 1, 1);
+    return unused;
+}
+
+static int a_root_does_not_run_away(void) {
+    pthread_t thread;
+    me == 0 ? pthread_create(&thread, NULL, put_later, NULL) : (shmem_wait_until(&word, SHMEM_CMP_EQ, 1), 0);
+    for (int i = 0; i < 5000; i++) shmem_long_broadcast(SHMEM_TEAM_WORLD, array, &constant, 1, 0);
+    return (me != 0 || pthread_join(thread, NULL) == 0) && array[0] == 1;
+}
+
+static int a_plug_in_uses_our_library(const char *file) {
+    shmem_long_p(&word, 0, 1 - me), shmem_barrier_all();
+    ((void (*)(long *, int))(uintptr_t)dlsym(dlopen(file, RTLD_NOW), "plug_in"))(&word, 1 - me);
+    shmem_barrier_all();
+    return word == 42;
+}
+
+static void tidy_up(void) { usleep(me == 1 ? 600000 : 300000), shmem_free(block), printf("handler %d\n", me), shmem_finalize(); }
 
 int main(int argc, char **argv) {
     wanted = argc > 1 ? argv[1] : "";
@@ -144,6 +170,20 @@ int main(int argc, char **argv) {
     if (is("nested-locks")) return !locks_nest();
     if (is("many-teams")) return !teams_run_out();
     if (is("idle")) return !waiting_is_cheap();
+    if (is("run-ahead")) return !a_root_does_not_run_away();
+    if (is("plug-in")) return !a_plug_in_uses_our_library(argv[2]);
+    if (is("child-job")) return system("./cases") == 0;
+    if (is("fork")) return fork() < 0;
+    if (is("print")) printf("%70000s\n", ""), fflush(stdout);
+    if (is("one-fails")) return me == 0 ? puts("last words") < 0 : (sleep(1), 4);
+    if (is("hindered-exit")) {
+        int ends[2];
+        pthread_t thread;
+        if (pipe(ends) || dup2(ends[0], 0) || pthread_create(&thread, NULL, read_on, NULL) || atexit(wait_for_the_others)) abort();
+        printf("unflushed %d\n", me), usleep(100000);
+        if (me == 1) shmem_global_exit(6);
+        for (;;) pause();
+    }
     if (is("mismatch")) shmem_long_sum_reduce(SHMEM_TEAM_WORLD, array, array, 1 + (size_t)me);
     if (is("global-exit")) {
         printf("unflushed %d\n", me);

@@ -61,76 +61,103 @@ pub(crate) fn swap_if<T: Word>(expected: T, new: T) -> Operation<T> {
     Operation::of(Atomic::u64(AtomicOp::CompareSwap, new.to_word()).expecting(expected.to_word()))
 }
 
+/// Where the word is, if it is mapped and aligned.
 #[inline(always)]
 fn direct<T>(word: *const T, pe: i32, ctx: Ctx) -> Option<*mut u8> {
     ctx.direct(word, size_of::<T>(), pe).filter(|theirs| theirs.addr().is_multiple_of(size_of::<T>()))
 }
 
+impl<T: Word> Operation<T> {
+    #[inline(always)]
+    unsafe fn apply(self, theirs: *mut u8) -> T {
+        // SAFETY: the caller has it from `direct`, so it is valid and the only error cannot happen.
+        T::from_word(unsafe { self.0.apply(theirs).unwrap_unchecked() })
+    }
+
+    /// It is passed in parts, so that the direct way need not put the whole in memory.
+    #[inline(always)]
+    unsafe fn checked(
+        self,
+        word: *const T,
+        pe: i32,
+        ctx: Ctx,
+        call: Call,
+        result: Option<*mut T>,
+        waits: bool,
+    ) -> T {
+        #[cold]
+        #[inline(never)]
+        unsafe fn out_of_line<T: Word>(
+            at: (*const T, i32),
+            by: (Ctx, Call),
+            op: AtomicOp,
+            values: (u64, u64),
+            result: Option<*mut T>,
+            waits: bool,
+        ) -> u64 {
+            let atomic = Atomic { op, width: T::WIDTH, operand: values.0, expected: values.1 };
+            let reply = result.map_or(if waits { Reply::Now } else { Reply::None }, |result| {
+                Reply::Later(result.cast(), T::WIDTH)
+            });
+            // SAFETY: the crate's terms.
+            unsafe { checked(at.0.cast(), atomic, at.1, by.0, by.1, reply) }
+        }
+        // SAFETY: the crate's terms.
+        T::from_word(unsafe {
+            out_of_line((word, pe), (ctx, call), self.0.op, (self.0.operand, self.0.expected), result, waits)
+        })
+    }
+}
+
 #[inline(always)]
 pub(crate) unsafe fn fetch<T: Word>(
     word: *const T,
-    Operation(atomic, _): Operation<T>,
+    operation: Operation<T>,
     pe: i32,
     ctx: Ctx,
     call: Call,
 ) -> T {
-    // SAFETY: theirs has been found symmetric.
-    let old = direct(word, pe, ctx).and_then(|theirs| unsafe { atomic.apply(theirs) }.ok());
-    // SAFETY: this reply has no pointer.
-    T::from_word(
-        old.unwrap_or_else(|| unsafe {
-            checked(word.cast(), Atomic { ..atomic }, pe, ctx, call, Reply::Now)
-        }),
-    )
+    // SAFETY: the crate's terms.
+    unsafe {
+        match direct(word, pe, ctx) {
+            Some(theirs) => operation.apply(theirs),
+            None => operation.checked(word, pe, ctx, call, None, true),
+        }
+    }
 }
 
 #[inline(always)]
 pub(crate) unsafe fn fetch_later<T: Word>(
     result: *mut T,
     word: *const T,
-    Operation(atomic, _): Operation<T>,
+    operation: Operation<T>,
     pe: i32,
     ctx: Ctx,
     call: Call,
 ) {
-    // SAFETY: the crate's terms, and as in `fetch`.
+    // SAFETY: the crate's terms.
     unsafe {
-        match direct(word, pe, ctx).filter(|_| !result.is_null()).and_then(|theirs| atomic.apply(theirs).ok())
-        {
-            Some(old) => result.write_unaligned(T::from_word(old)),
-            None => {
-                _ = checked(
-                    word.cast(),
-                    Atomic { ..atomic },
-                    pe,
-                    ctx,
-                    call,
-                    Reply::Later(result.cast(), T::WIDTH),
-                )
-            }
+        match direct(word, pe, ctx) {
+            Some(theirs) if !result.is_null() => result.write_unaligned(operation.apply(theirs)),
+            _ => _ = operation.checked(word, pe, ctx, call, Some(result), false),
         }
     }
 }
 
 #[inline(always)]
-pub(crate) unsafe fn update<T: Word>(
-    word: *mut T,
-    Operation(atomic, _): Operation<T>,
-    pe: i32,
-    ctx: Ctx,
-    call: Call,
-) {
-    // SAFETY: theirs has been found symmetric and aligned. A store is as atomic as a swap, and need not wait.
+pub(crate) unsafe fn update<T: Word>(word: *mut T, operation: Operation<T>, pe: i32, ctx: Ctx, call: Call) {
+    let Atomic { op, operand, .. } = operation.0;
+    // SAFETY: the crate's terms. A store is as atomic as a swap, and need not wait.
     unsafe {
-        match (direct(word, pe, ctx), atomic.op, T::WIDTH) {
+        match (direct(word, pe, ctx), op, T::WIDTH) {
             (Some(theirs), AtomicOp::Swap, Width::U64) => {
-                AtomicU64::from_ptr(theirs.cast()).store(atomic.operand, Ordering::Release)
+                AtomicU64::from_ptr(theirs.cast()).store(operand, Ordering::Release)
             }
             (Some(theirs), AtomicOp::Swap, Width::U32) => {
-                AtomicU32::from_ptr(theirs.cast()).store(atomic.operand as u32, Ordering::Release)
+                AtomicU32::from_ptr(theirs.cast()).store(operand as u32, Ordering::Release)
             }
-            (Some(theirs), ..) => _ = atomic.apply(theirs),
-            (None, ..) => _ = checked(word.cast(), Atomic { ..atomic }, pe, ctx, call, Reply::None),
+            (Some(theirs), ..) => _ = operation.apply(theirs),
+            (None, ..) => _ = operation.checked(word, pe, ctx, call, None, false),
         }
     }
 }
@@ -146,7 +173,6 @@ pub(crate) fn aim(call: Call, ctx: Ctx, word: *const u8, atomic: &Atomic, pe: i3
     target
 }
 
-#[cold]
 #[inline(never)]
 unsafe fn checked(word: *const u8, atomic: Atomic, pe: i32, ctx: Ctx, call: Call, reply: Reply) -> u64 {
     if let Reply::Later(result, _) = reply {

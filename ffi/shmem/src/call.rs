@@ -66,8 +66,6 @@ impl Call {
             Phase::Fresh | Phase::Running => "called before shmem_init",
             Phase::Finalized => "called after shmem_finalize",
             Phase::Forked => "called in a forked child, which is not a PE",
-            // A handler that `exit` runs must not change how the job ends.
-            Phase::Exiting => ending::finish_global_exit(),
         })
     }
 

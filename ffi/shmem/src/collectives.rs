@@ -8,7 +8,7 @@ mod circle;
 pub(crate) mod combine;
 mod group;
 
-use doorbell::Access;
+use doorbell::{Access, Until};
 pub(crate) use group::{ANNEX_LEN, Group, Groups, MAX_TEAMS};
 
 use self::circle::{Blocks, Circle, Scratch};
@@ -20,12 +20,18 @@ use crate::rma::{bytes_of, copy_strided, strided_span};
 use crate::teams::TeamHandle;
 use crate::world::World;
 
+/// A root waits for its receivers once in so many broadcasts. Otherwise it could run so far ahead that it uses up
+/// its credit, and holds up its other threads.
+const BROADCASTS_AHEAD: u32 = 64;
+
 /// One call of a collective.
 #[derive(Clone, Copy)]
 pub(crate) struct Collective<'a> {
     call: Call,
     world: &'a World,
     group: &'a Group,
+    /// When its sends are complete.
+    until: Until,
 }
 
 #[inline(always)]
@@ -56,7 +62,7 @@ pub(crate) fn sync_all(call: Call) {
 impl<'a> Collective<'a> {
     #[inline(always)]
     pub(crate) fn new(call: Call, world: &'a World, group: &'a Group) -> Self {
-        Self { call, world, group }
+        Self { call, world, group, until: Until::Sent }
     }
 
     fn circle(self, (ranks, me): (&'a [u32], usize)) -> Circle<'a> {
@@ -148,13 +154,16 @@ impl<'a> Collective<'a> {
     }
 
     unsafe fn broadcast_bytes(
-        self,
+        mut self,
         dest: *mut u8,
         source: *const u8,
         len: usize,
         root: i32,
         fills_root: bool,
     ) {
+        if self.group.count_broadcast().is_multiple_of(BROADCASTS_AHEAD) {
+            self.until = Until::Matched;
+        }
         let root = World::rank_in(self.call, root, self.size());
         let (is_root, (host, place)) = (root == self.group.rank(), self.group.place_of(root));
         self.require((dest, len), (source, if is_root { len } else { 0 }));

@@ -17,11 +17,15 @@ use doorbell_sys::{process, program};
 
 use crate::call::{Call, Level};
 use crate::collectives::Collective;
+use crate::fabric::Fabric;
 use crate::world::{Phase, RANK_AND_SIZE, World};
 use crate::{contexts, lock};
 
-/// How long the other PEs get to flush their output, before the launcher is asked to kill them.
+/// In a global exit: how long the caller's handlers get, and then the other PEs before the launcher kills them.
+const HANDLER_PATIENCE: Duration = Duration::from_secs(5);
 pub(crate) const EXIT_PATIENCE: Duration = Duration::from_secs(10);
+
+const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
 static LAUNCHER: Mutex<Option<Launcher>> = Mutex::new(None);
 
@@ -31,9 +35,12 @@ static ABORT_CONTROLS: OnceLock<(u64, bool)> = OnceLock::new();
 /// The status with which the process is exiting.
 static STATUS: AtomicI32 = AtomicI32::new(0);
 
+/// This PE has called `shmem_global_exit`, and its handlers still have time.
+static RUNS_HANDLERS: AtomicBool = AtomicBool::new(false);
+
 thread_local! {
-    /// In the thread that has called `shmem_global_exit`: the world that it has left, and its status.
-    static GLOBAL_EXIT: Cell<Option<(&'static World, i32)>> = const { Cell::new(None) };
+    /// In the thread that has called `shmem_global_exit`: the way to the others, and its status.
+    static GLOBAL_EXIT: Cell<Option<(&'static Fabric, i32)>> = const { Cell::new(None) };
 }
 
 unsafe extern "C" {
@@ -69,7 +76,7 @@ pub(crate) fn heed(settings: &Settings) {
 }
 
 pub(crate) fn finalize(call: Call) {
-    if matches!(Phase::now(), Phase::Finalized | Phase::Exiting) {
+    if Phase::now() == Phase::Finalized || is_exiting() {
         return;
     }
     // SAFETY: the standard lets no other call overlap this one, or follow it.
@@ -95,11 +102,16 @@ fn wind_up(call: Call) -> *mut World {
 static DESTRUCTOR: extern "C" fn() = {
     extern "C" fn destruct() {
         match Phase::now() {
+            Phase::Running if let Some((fabric, status)) = GLOBAL_EXIT.get() => {
+                finish_global_exit(fabric, status)
+            }
             // A PE that fails must not wait for the others. The launcher ends them.
             Phase::Running if STATUS.load(Ordering::Relaxed) != 0 => return,
-            // Other threads may still be running, so the world is not freed.
-            Phase::Running => _ = wind_up(Call::new(&"exit")),
-            Phase::Exiting => finish_global_exit(),
+            Phase::Running => {
+                // It may be killed while it waits. Other threads may still be running, so the world is not freed.
+                flush_output();
+                wind_up(Call::new(&"exit"));
+            }
             Phase::Fresh | Phase::Forked => return,
             Phase::Finalized => {}
         }
@@ -122,31 +134,54 @@ pub(crate) fn disown() {
 
 /// The caller exits as usual. Its destructor then has every other PE flush its output and exit too.
 pub(crate) fn global_exit(call: Call, status: i32) -> ! {
-    call.enter(Level::Resources, format_args!("status {status}"));
-    // SAFETY: the pointer is null or that of the world, which is never freed now.
-    let world = unsafe { World::leave(Phase::Exiting).as_ref() }.unwrap_or_else(|| wait_for_the_end());
-    GLOBAL_EXIT.set(Some((world, status)));
+    static IS_EXITING: AtomicBool = AtomicBool::new(false);
+    let world = call.enter(Level::Resources, format_args!("status {status}"));
+    if IS_EXITING.swap(true, Ordering::Relaxed) {
+        wait_for_the_end();
+    }
+    let fabric: &Fabric = &world.fabric;
+    RUNS_HANDLERS.store(true, Ordering::Relaxed);
+    GLOBAL_EXIT.set(Some((fabric, status)));
+    // A handler may wait for PEs that know nothing yet, as `MPI_Finalize` does.
+    _ = std::thread::Builder::new().spawn(move || {
+        std::thread::sleep(HANDLER_PATIENCE);
+        finish_global_exit(fabric, status)
+    });
     // SAFETY: it is what the standard asks for, and only one thread gets here.
     unsafe { libc::exit(status) }
 }
 
-pub(crate) fn finish_global_exit() -> ! {
-    let (world, status) = GLOBAL_EXIT.get().unwrap_or_else(|| wait_for_the_end());
-    flush_output();
-    if world.fabric.announce_exit(status) {
+/// Whether this thread runs the handlers of a global exit, for which no other PE will come to a barrier.
+pub(crate) fn is_exiting() -> bool {
+    GLOBAL_EXIT.get().is_some()
+}
+
+/// Another PE's global exit must not cut this one's short.
+pub(crate) fn wait_for_handlers() {
+    while RUNS_HANDLERS.load(Ordering::Relaxed) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn finish_global_exit(fabric: &Fabric, status: i32) -> ! {
+    RUNS_HANDLERS.store(false, Ordering::Relaxed);
+    if fabric.announce_exit(status) {
         std::thread::sleep(EXIT_PATIENCE);
     }
+    flush_output();
     end_job(status)
 }
 
+/// A thread that is blocked in reading holds its stream, and would hold this up for ever.
 pub(crate) fn flush_output() {
+    let (flushed, has_flushed) = std::sync::mpsc::channel();
     // SAFETY: null stands for every stream.
-    unsafe { libc::fflush(null_mut()) };
+    _ = std::thread::Builder::new().spawn(move || flushed.send(unsafe { libc::fflush(null_mut()) }));
+    _ = has_flushed.recv_timeout(FLUSH_PATIENCE);
 }
 
 /// Exits as part of a global exit, of which every PE knows.
 pub(crate) fn exit_in_concert(status: i32) -> ! {
-    flush_output();
     finish_session();
     exit_now(status)
 }
@@ -178,13 +213,7 @@ pub(crate) fn abort(message: fmt::Arguments<'_>) -> ! {
         ));
         std::thread::sleep(Duration::from_secs(delay));
     }
-    // A thread that is blocked in reading holds a stream, and would hold up the flush for ever.
-    let (flushed, has_flushed) = std::sync::mpsc::channel();
-    _ = std::thread::Builder::new().spawn(move || {
-        flush_output();
-        flushed.send(())
-    });
-    _ = has_flushed.recv_timeout(Duration::from_secs(1));
+    flush_output();
     end_job(1)
 }
 

@@ -36,8 +36,12 @@ static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn construct() {
         // SAFETY: the handlers take no lock that another thread could hold.
         unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-        // `shmem_init` tries again, and reports a failure.
-        _ = share();
+        // A copy of this library in a plug-in must not take the variables from the program's own copy.
+        let is_ours = |segment: &program::Segment| segment.range.contains(&(&raw const SHARED).addr());
+        if program::segments().iter().any(is_ours) && program::has_loader() {
+            // `shmem_init` tries again, and reports a failure.
+            _ = share();
+        }
     }
     construct
 };
@@ -47,7 +51,7 @@ fn shared() -> Option<&'static [Globals]> {
     unsafe { SHARED.load(Ordering::Acquire).as_ref() }.map(Vec::as_slice)
 }
 
-/// Shares the variables, unless they are. They are not in a child that was forked before `shmem_init`.
+/// Shares the variables, unless they are. They are not in a child that was forked before `shmem_init`, for one.
 pub(crate) fn share() -> io::Result<&'static [Globals]> {
     if let Some(all) = shared() {
         return Ok(all);
@@ -120,6 +124,10 @@ unsafe fn copy_sparsely(from: *const u8, to: *mut u8, len: usize) {
 
 /// The copy is made here, because the parent goes on writing as soon as it has forked.
 extern "C" fn before_fork() {
+    if shared().is_some() && !program::has_loader() {
+        // The child's libc would write to its variables before any handler runs.
+        ending::abort(format_args!("fork: a PE that is linked with -static cannot fork"));
+    }
     COPIES.set(ManuallyDrop::new(shared().unwrap_or_default().iter().map(Globals::private_copy).collect()));
 }
 

@@ -7,8 +7,8 @@ use doorbell::raw::{Extents, print_notice};
 
 use crate::call::{Call, Level};
 use crate::collectives::Collective;
-use crate::lock;
-use crate::world::{Phase, World};
+use crate::world::World;
+use crate::{ending, lock};
 
 /// Blocks share no cache line.
 const GRAIN: usize = 64;
@@ -152,8 +152,7 @@ pub(crate) fn resize(call: Call, block: *mut u8, size: usize) -> *mut u8 {
 }
 
 pub(crate) fn free(call: Call, block: *mut u8) {
-    // Destructors run during a global exit, when the others will not come to a barrier.
-    if Phase::now() == Phase::Exiting {
+    if ending::is_exiting() {
         return;
     }
     let world = call.enter(Level::Resources, format_args!("{block:p}"));

@@ -117,13 +117,28 @@ pub(crate) unsafe fn get<T>(
 
 #[inline(always)]
 unsafe fn transfer(call: Call, ctx: Ctx, transfer: Transfer, symmetric: *const u8, pe: i32) {
+    /// It takes the parts, so that the direct way need not put the whole in memory.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn checked(
+        symmetric: *const u8,
+        ours: *mut u8,
+        len: usize,
+        pe: i32,
+        ctx: Ctx,
+        call: Call,
+        way: Way,
+        completion: Completion,
+    ) {
+        // SAFETY: the crate's terms.
+        unsafe { transfer_checked(call, ctx, Transfer { way, ours, len, completion }, symmetric, pe) };
+    }
     let Transfer { way, ours, len, completion } = transfer;
     // SAFETY: the crate's terms.
     unsafe {
-        match ctx.direct(symmetric, len, pe).filter(|_| !ours.is_null()) {
-            Some(theirs) => copy(way, ours, theirs, len),
-            // Made anew, so that only this arm puts it in memory.
-            None => transfer_checked(call, ctx, Transfer { way, ours, len, completion }, symmetric, pe),
+        match ctx.direct(symmetric, len, pe) {
+            Some(theirs) if !ours.is_null() => copy(way, ours, theirs, len),
+            _ => checked(symmetric, ours, len, pe, ctx, call, way, completion),
         }
     }
 }
@@ -147,7 +162,6 @@ fn aim(
     })
 }
 
-#[cold]
 #[inline(never)]
 unsafe fn transfer_checked(call: Call, ctx: Ctx, transfer: Transfer, symmetric: *const u8, pe: i32) {
     // SAFETY: the crate's terms.

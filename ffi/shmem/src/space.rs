@@ -31,21 +31,29 @@ type Bases = [AtomicPtr<u8>; MAX_SEGMENTS];
 struct Direct {
     /// Zero while every access must take the checked way.
     pes: AtomicUsize,
-    bases: AtomicPtr<Bases>,
-    /// The start and the length of the first segments.
-    spans: [[AtomicUsize; 2]; 2],
+    /// The first two segments, by address.
+    spans: [Span; 2],
+}
+
+#[repr(C, align(32))]
+struct Span {
+    start: AtomicUsize,
+    len: AtomicUsize,
+    /// The segment's entry in the first PE's [`Bases`].
+    bases: AtomicPtr<AtomicPtr<u8>>,
 }
 
 static DIRECT: Direct = Direct {
     pes: AtomicUsize::new(0),
-    bases: AtomicPtr::new(null_mut()),
-    spans: [const { [const { AtomicUsize::new(0) }; 2] }; 2],
+    spans: [const {
+        Span { start: AtomicUsize::new(0), len: AtomicUsize::new(0), bases: AtomicPtr::new(null_mut()) }
+    }; 2],
 };
 
 #[inline(always)]
 fn offset_in(start: usize, span: usize, address: usize, len: usize) -> Option<usize> {
     let offset = address.wrapping_sub(start);
-    (offset < span && len <= span - offset).then_some(offset)
+    (offset.checked_add(len)? <= span).then_some(offset)
 }
 
 /// Where `len` bytes of a symmetric object lie in a PE that is mapped. If this finds nothing, [`World::target`]
@@ -55,15 +63,13 @@ pub(crate) fn direct<T>(address: *const T, len: usize, pe: u32) -> Option<*mut u
     if pe as usize >= DIRECT.pes.load(Acquire) {
         return None;
     }
-    let within = |segment: usize| {
-        let [start, span] = &DIRECT.spans[segment];
-        let offset = offset_in(start.load(Relaxed), span.load(Relaxed), address.addr(), len)?;
-        // SAFETY: the table has a row for each PE.
-        let base = unsafe { &*DIRECT.bases.load(Relaxed).add(pe as usize) }[segment].load(Acquire);
-        // SAFETY: a PE's segment is as long as ours.
-        (!base.is_null()).then(|| unsafe { base.add(offset) })
-    };
-    within(0).or_else(|| within(1))
+    let span = &DIRECT.spans[usize::from(address.addr() >= DIRECT.spans[1].start.load(Relaxed))];
+    let offset = offset_in(span.start.load(Relaxed), span.len.load(Relaxed), address.addr(), len)?;
+    // SAFETY: the table has a row for each PE, and a PE's segment is as long as ours.
+    unsafe {
+        let base = (*span.bases.load(Relaxed).add(pe as usize * MAX_SEGMENTS)).load(Acquire);
+        (!base.is_null()).then(|| base.add(offset))
+    }
 }
 
 struct Segment {
@@ -177,11 +183,12 @@ impl Space {
     }
 
     pub(crate) fn open_direct_way(&self) {
-        for ([start, len], segment) in DIRECT.spans.iter().zip(&self.segments) {
-            start.store(segment.start.addr(), Relaxed);
-            len.store(segment.len, Relaxed);
+        let by_address = if self.segments[0].start < self.segments[1].start { [0, 1] } else { [1, 0] };
+        for (span, index) in DIRECT.spans.iter().zip(by_address) {
+            span.start.store(self.segments[index].start.addr(), Relaxed);
+            span.len.store(self.segments[index].len, Relaxed);
+            span.bases.store(self.bases.as_flattened()[index..].as_ptr().cast_mut(), Relaxed);
         }
-        DIRECT.bases.store(self.bases.as_ptr().cast_mut(), Relaxed);
         DIRECT.pes.store(self.bases.len(), Release);
     }
 

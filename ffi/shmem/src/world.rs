@@ -21,8 +21,6 @@ pub(crate) enum Phase {
     Fresh = 0,
     Running,
     Finalized,
-    /// It has called `shmem_global_exit`.
-    Exiting,
     /// It is the child of a PE.
     Forked,
 }

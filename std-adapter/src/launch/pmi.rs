@@ -14,6 +14,8 @@ pub const OWN_SPACE: &str = "doorbell-";
 /// The longest line that is read.
 const MAX_LINE: usize = 4096;
 
+const INIT_PATIENCE: Duration = Duration::from_secs(60);
+
 /// How long a launcher gets to act on an abort, before our own exit tells it another story.
 const ABORT_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -65,13 +67,17 @@ pub(super) struct Client {
 
 impl Client {
     /// The session that the environment offers, with our rank and the job's size.
-    pub(super) fn connect() -> io::Result<Option<(Self, u32, u32)>> {
+    pub(super) fn connect(has_other_launcher: bool) -> io::Result<Option<(Self, u32, u32)>> {
         let over = |socket: OwnedFd| Self { socket: BufReader::new(socket.into()), space: String::new() };
         let (mut client, rank, size);
         if std::env::var_os("PMI_FD").is_some() {
             // An MPI in this process closes the original when it is done.
-            let copy = process::copy_descriptor(variable("PMI_FD")?);
-            client = over(copy.map_err(|cause| io::Error::other(format!("PMI_FD is not open: {cause}")))?);
+            client = match process::take_over_socket(variable("PMI_FD")?) {
+                Ok(socket) => over(socket),
+                // The variable is left over from whatever started our launcher.
+                Err(_) if has_other_launcher => return Ok(None),
+                Err(cause) => return Err(io::Error::other(format!("PMI_FD is not open: {cause}"))),
+            };
             (rank, size) = (variable("PMI_RANK")?, variable("PMI_SIZE")?);
         } else if let Ok(address) = std::env::var("PMI_PORT") {
             client = over(TcpStream::connect(address)?.into());
@@ -81,9 +87,20 @@ impl Client {
         } else {
             return Ok(None);
         }
-        client.ask("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        client.greet(INIT_PATIENCE)?;
         client.space = client.ask("cmd=get_my_kvsname", "my_kvsname")?.required("kvsname")?.into();
         Ok(Some((client, rank, size)))
+    }
+
+    /// Slurm answers this once for each process, and ignores it the second time.
+    fn greet(&mut self, patience: Duration) -> io::Result<()> {
+        self.socket.get_ref().set_read_timeout(Some(patience))?;
+        match self.ask("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init") {
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => Err(io::Error::other(
+                "it does not answer: under Slurm, a program that also uses MPI needs --mpi=pmix",
+            )),
+            reply => reply.and_then(|_| self.socket.get_ref().set_read_timeout(None)),
+        }
     }
 
     /// Slurm reads a request with one call, so it is written with one.
@@ -158,6 +175,14 @@ mod tests {
         {
             assert_eq!(get(reply.as_bytes()).as_deref(), Ok("ab"));
         }
+    }
+
+    #[test]
+    fn a_launcher_that_ignores_the_greeting_is_given_up() {
+        let (ours, _theirs) = UnixStream::pair().unwrap();
+        let silence =
+            Client { socket: BufReader::new(ours), space: String::new() }.greet(Duration::from_millis(1));
+        assert!(silence.unwrap_err().to_string().ends_with("needs --mpi=pmix"));
     }
 
     #[test]

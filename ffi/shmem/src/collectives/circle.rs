@@ -95,7 +95,7 @@ impl Circle<'_> {
     }
 
     unsafe fn exchange(self, out: Leg<'_>, into: Leg<'_>) {
-        let Collective { call, world, group } = self.collective;
+        let Collective { call, world, group, until } = self.collective;
         let prepare = |(place, pieces): (usize, &[Piece])| {
             let buffer = match *pieces {
                 [Piece { start, len }] if len >= 4096 => {
@@ -109,7 +109,7 @@ impl Circle<'_> {
         unsafe {
             world.fabric.exchange(
                 call,
-                group.tag,
+                (group.tag, until),
                 out.map(prepare).map(|(pe, buffer, _)| (pe, buffer)),
                 into.map(prepare),
             )

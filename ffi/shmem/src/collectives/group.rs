@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use doorbell::Access;
@@ -50,6 +51,7 @@ pub(crate) struct Group {
     places: Vec<(u32, u32)>,
     /// From the bottom up. Only a team has any, since they must be agreed on.
     cells: Option<Vec<Cell>>,
+    broadcasts: AtomicU32,
     pub(super) scratch: Mutex<Scratch>,
 }
 
@@ -74,6 +76,7 @@ impl Group {
             leaders,
             places,
             cells: None,
+            broadcasts: AtomicU32::new(0),
             scratch: Mutex::default(),
         }
     }
@@ -151,6 +154,13 @@ impl Group {
     #[inline(always)]
     pub(super) fn cells(&self) -> Option<&[Cell]> {
         self.cells.as_deref()
+    }
+
+    /// Returns how many there were before. One thread at a time uses a group.
+    pub(super) fn count_broadcast(&self) -> u32 {
+        let before = self.broadcasts.load(Ordering::Relaxed);
+        self.broadcasts.store(before.wrapping_add(1), Ordering::Relaxed);
+        before
     }
 
     pub(super) fn has_several_hosts(&self) -> bool {

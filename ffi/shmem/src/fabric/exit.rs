@@ -49,6 +49,7 @@ impl State {
             (0..me.trailing_zeros().min(31)).map(|power| me + (1 << power)).take_while(|&pe| pe < size);
         let mut agree = || {
             children.clone().try_for_each(|child| self.tell(child, notice(status)))?;
+            ending::wait_for_handlers();
             ending::flush_output();
             children.clone().try_for_each(|child| self.hear(child))?;
             if let Some(parent) = me.checked_sub(1).map(|before| me & before) {

@@ -1,7 +1,7 @@
 //! The tagged messages of collectives.
 
 use doorbell::raw::{Buffer, Started};
-use doorbell::{ErrorKind, Label, Match};
+use doorbell::{ErrorKind, Label, Match, Until};
 
 use super::{Fabric, fail};
 use crate::call::Call;
@@ -14,7 +14,7 @@ impl Fabric {
     pub(crate) unsafe fn exchange(
         &self,
         call: Call,
-        tag: u64,
+        (tag, until): (u64, Until),
         out: Option<(u32, Buffer)>,
         into: Option<(u32, Buffer, usize)>,
     ) {
@@ -22,7 +22,7 @@ impl Fabric {
         // SAFETY: the caller's promise, and both are finished below.
         let (sent, received) = unsafe {
             let sent = out.map(|(pe, bytes)| {
-                (pe, state.start(pe, |engine, peer| engine.send(peer, Label::tag(tag), bytes)))
+                (pe, state.start(pe, |engine, peer| engine.send(peer, Label::tag(tag).until(until), bytes)))
             });
             let mut receive =
                 |pe, bytes| state.start(pe, |engine, peer| engine.receive(Match::tag(tag).from(peer), bytes));

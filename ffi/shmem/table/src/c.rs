@@ -87,10 +87,15 @@ impl Family {
         let cases = |takes_context| {
             let case = |function: Function| {
                 let (kind, target) = (function.element.c, &function.name);
-                let is_const =
-                    function.parameters.iter().any(|parameter| parameter.is_const && parameter.base == "$T");
-                let constant = if is_const { format!(" const {kind} *: {target},") } else { String::new() };
-                format!("    {kind} *: {target},{constant} \\\n")
+                let pointer = |parameter: &&Declaration| parameter.base == "$T" && parameter.is_pointer;
+                let qualifier = match function.parameters.iter().find(pointer) {
+                    Some(first) if first.is_const => Some("const"),
+                    // As before version 1.4.
+                    Some(first) if first.name == "ivar" => Some("volatile"),
+                    _ => None,
+                };
+                let qualified = qualifier.map(|qualifier| format!(" {qualifier} {kind} *: {target},"));
+                format!("    {kind} *: {target},{} \\\n", qualified.unwrap_or_default())
             };
             let cases: String =
                 self.types.distinct().map(|element| case(self.function(element, takes_context))).collect();
