@@ -42,6 +42,7 @@ pub enum Edge {
     /// A direct write to a peer's region is visible before what follows a fence, signal or flush.
     RemoteWrite,
     /// What a party did before a barrier is visible to all who have passed it.
+    #[cfg(target_has_atomic = "64")]
     Arrival,
     /// A party has prepared its node before its predecessor writes there.
     LockRequested,

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use doorbell_core::lock::{Lock, Word};
 use doorbell_core::{Atomic, AtomicOp, Edge};
-use doorbell_loom_tests::{Watched, check, until};
+use doorbell_loom_tests::{Watched, check};
+use loom::sync::Notify;
 use loom::sync::atomic::AtomicU32;
 use loom::sync::atomic::Ordering::{AcqRel, Acquire};
 
@@ -15,6 +16,8 @@ struct Memory {
     tail: AtomicU32,
     nodes: [AtomicU32; 3],
     guarded: Watched,
+    /// Loom cannot end a search in which two threads spin. So three parties sleep, which hides faults of ordering.
+    alarms: Option<[Notify; 3]>,
 }
 
 struct Party(Arc<Memory>, u32);
@@ -43,10 +46,18 @@ impl Lock for Party {
 
     fn update(&self, word: Word, atomic: Atomic) {
         self.fetch(word, atomic);
+        if let (Some(alarms), Word::Node(party)) = (&self.0.alarms, word) {
+            alarms[party as usize].notify();
+        }
     }
 
     fn wait(&self, mut done: impl FnMut() -> bool) {
-        until(|| done().then_some(()));
+        while !done() {
+            self.0
+                .alarms
+                .as_ref()
+                .map_or_else(loom::thread::yield_now, |alarms| alarms[self.1 as usize].wait());
+        }
     }
 }
 
@@ -73,7 +84,7 @@ fn if_free(party: &Party) -> u32 {
 }
 
 fn contend(roles: &[Role]) {
-    let memory = Arc::new(Memory::default());
+    let memory = Arc::new(Memory { alarms: (roles.len() > 2).then(Default::default), ..Memory::default() });
     let start = |(number, &role): (u32, &Role)| {
         let party = Party(memory.clone(), number);
         loom::thread::spawn(move || role(&party))
@@ -88,6 +99,7 @@ fn contend(roles: &[Role]) {
 #[test]
 fn a_party_can_queue_again_at_once() {
     check(None, || contend(&[twice, once]));
+    check(None, || contend(&[twice, if_free]));
 }
 
 #[test]
