@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use doorbell::{Access, Atomic, AtomicOp, Remote};
+
 use crate::pair::{MIB, Pair, check_message, connect, open, pattern, settle, until};
 use crate::stand_in::{TWO, count, growth, with_devices};
 
@@ -36,6 +38,24 @@ fn a_posted_stream_is_coalesced_and_keeps_its_order() {
         });
         assert!(requests <= 200, "{requests}");
         assert!(receives.into_iter().map(|receive| b.wait(receive).unwrap().0[0]).eq(0..2000));
+    });
+}
+
+#[test]
+fn posted_atomics_are_coalesced_too() {
+    with_devices(SLOW, &[], || {
+        let mut pair = Pair::new("a", "b");
+        pair.ping_pong(8);
+        let Pair { a, b, to_b, .. } = &mut pair;
+        let region = b.domain().region(8, Access::READ_WRITE).unwrap();
+        let (remote, increment) = (Remote::by_key(*to_b, region.key()), Atomic::u64(AtomicOp::Add, 1));
+        let mut fetches = Vec::new();
+        let [requests] = growth(["work_requests"], || {
+            fetches.extend((0..50).map(|_| a.post_fetch(&remote, 0, increment)))
+        });
+        assert!(requests <= 25, "{requests}");
+        until(|| b.progress().is_ok() & a.test(fetches.last().unwrap()));
+        assert!(fetches.into_iter().map(|fetch| a.wait(fetch).unwrap().1).eq(0..50));
     });
 }
 

@@ -2,7 +2,7 @@
 //!
 //! An operation whose frame is in the open batch is not done: the frame would not arrive if the owner made no
 //! further call. So it waits in [`Phase::Leaving`] until the link has been rung. That also lets a posted
-//! send leave the ringing to the next progress call, and a link borrow a payload.
+//! send or an access leave the ringing to the next progress call, and a link borrow a payload.
 
 use super::op::{Flags, Op, Phase};
 use super::{Endpoint, Engine, Label, Request, Slot, Started};
@@ -60,17 +60,23 @@ impl<L: Link> Endpoint<'_, L> {
             return None;
         }
         self.engine.await_batch(slot, id);
-        let pair = &mut self.engine.pairs[slot];
-        if !(may_wait && self.link.is_busy(pair.path)) {
-            self.ring(slot);
-        } else if !core::mem::replace(&mut pair.has_backlog, true) {
-            self.engine.schedule(slot);
-        }
+        self.ring_or_hold(slot, may_wait);
         if self.engine.ops[id].phase != Phase::Done {
             return Some(Started::Pending(self.engine.request(id)));
         }
         self.engine.free_op(id);
         Some(Started::Done(()))
+    }
+
+    /// As [`Self::ring`], unless the batch `may_wait` for company and its path is busy.
+    pub(super) fn ring_or_hold(&mut self, slot: Slot, may_wait: bool) -> bool {
+        let pair = &mut self.engine.pairs[slot];
+        if !(may_wait && pair.routes.is_buffered && self.link.is_busy(pair.path)) {
+            return self.ring(slot);
+        } else if !core::mem::replace(&mut pair.has_backlog, true) {
+            self.engine.schedule(slot);
+        }
+        false
     }
 
     /// Rings every path, and completes what waited for that. Returns whether a backlog has gone.

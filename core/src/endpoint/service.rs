@@ -81,6 +81,11 @@ impl<L: Link> Endpoint<'_, L> {
 
     /// Gives a connection one turn. Returns whether anything happened.
     pub(super) fn serve(&mut self, slot: Slot) -> bool {
+        self.take_turn(slot, false)
+    }
+
+    /// If its frames `may_wait` and the path is busy, they leave with the next progress call.
+    fn take_turn(&mut self, slot: Slot, may_wait: bool) -> bool {
         let mut worked = self.engine.needs_tending(slot) && self.tend(slot);
         if self.engine.pairs[slot].queue_pair.carries_data() {
             worked |= self.send_credit(slot);
@@ -95,7 +100,7 @@ impl<L: Link> Endpoint<'_, L> {
         }
         let pair = &self.engine.pairs[slot];
         if (worked || pair.has_backlog) && pair.queue_pair.carries_data() {
-            worked |= self.ring(slot);
+            worked |= self.ring_or_hold(slot, may_wait);
         }
         worked
     }
@@ -120,9 +125,14 @@ impl<L: Link> Endpoint<'_, L> {
 
     /// Puts a new operation in line, and starts on it if nothing is ahead.
     pub(super) fn enqueue(&mut self, slot: Slot, id: Id<Op>, work: Work) -> Started<Status> {
+        // A write that a device has copied is done at once, so it cannot wait.
+        let may_wait = matches!(work.kind, Kind::Get | Kind::Update | Kind::Fetch)
+            || work.kind == Kind::Put && work.window.get().is_none();
         self.engine.start_work(id, work, Phase::Queued);
         if self.engine.pairs[slot].first_in(Phase::Queued) == Some(id) {
-            self.serve(slot);
+            self.take_turn(slot, may_wait);
+            // What waits may lie on a second path, where no send must pass it.
+            self.engine.pairs[slot].update_open();
         }
         self.engine.started(id)
     }
