@@ -105,7 +105,8 @@ fn an_event_loop_can_sleep_on_the_descriptor() {
 fn eight_ranks_pass_a_token_on_however_few_cores() {
     job(8).run(|rank| {
         let (next, mut token) = (rank.peer((rank.number + 1) % 8), [0u64]);
-        for lap in 0..5000 {
+        // Each packet that a guest drops holds the token up for a whole timeout.
+        for lap in 0..if rank.link.is("verbs") { 500 } else { 5000 } {
             if rank.number != 0 || lap != 0 {
                 rank.recv(1, &mut token).unwrap();
             }

@@ -165,6 +165,10 @@ pub(super) struct RemoteOrder {
     /// Some of those, before `barrier`, precede a fence, so no shortcut may overtake them.
     pub(super) barred: bool,
     pub(super) barrier: Seq,
+    /// The writes by frames since the last flush. If that followed a single one, the next asks for its
+    /// acknowledgement at once, which spares a doorbell.
+    pub(super) writes: u8,
+    pub(super) asks_ahead: bool,
     /// Why a write of ours failed, until a flush reports it.
     pub(super) failure: Outcome,
     pub(super) refusals_heard: u32,

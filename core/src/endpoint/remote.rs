@@ -266,6 +266,7 @@ impl<L: Link> Endpoint<'_, L> {
         Edge::RemoteWrite.fence(Ordering::SeqCst);
         let slot = self.open_for_sends(peer)?;
         let remote = &mut self.engine.pairs[slot].remote;
+        remote.asks_ahead = core::mem::take(&mut remote.writes) == 1;
         if remote.accesses == 0 && !remote.dirty {
             return core::mem::take(&mut remote.failure).result().map(Started::Done);
         }
@@ -414,7 +415,7 @@ impl<L: Link> Endpoint<'_, L> {
         if answered.is_empty() {
             self.engine.note_written(slot);
             self.engine.join_batch(slot, id);
-            self.engine.complete(id, Outcome::OK);
+            self.engine.complete_write(slot, id);
         } else {
             self.engine.note_in_flight(slot, id, answered);
             self.engine.move_to(id, Phase::Waiting);
@@ -445,7 +446,7 @@ impl<L: Link> Endpoint<'_, L> {
         self.engine.pairs[slot].allowance.spend(blocks);
         self.engine.note_written(slot);
         if self.engine.work[id].moved == total {
-            self.engine.complete(id, Outcome::OK);
+            self.engine.complete_write(slot, id);
         }
         Ok(())
     }
@@ -477,6 +478,15 @@ impl Engine<'_> {
     fn note_written(&mut self, slot: Slot) {
         let pair = &mut self.pairs[slot];
         (pair.remote.dirty, pair.remote.written) = (true, pair.allowance.next);
+    }
+
+    fn complete_write(&mut self, slot: Slot, id: Id<Op>) {
+        let pair = &mut self.pairs[slot];
+        pair.remote.writes = pair.remote.writes.saturating_add(1);
+        if core::mem::take(&mut pair.remote.asks_ahead) {
+            pair.want_ack();
+        }
+        self.complete(id, Outcome::OK);
     }
 
     pub(super) fn complete_flush(&mut self, slot: Slot, id: Id<Op>) {

@@ -17,6 +17,10 @@ const JOBS: u16 = 256;
 /// Packets wait behind a chunk, so it is far shorter than most devices allow.
 const MAX_CHUNK: usize = 1 << 20;
 
+/// Soft-RoCE counts each lost packet against the retries until a write is acknowledged, so a long one would use
+/// them up on a lossy network.
+const MAX_WRITE: usize = 64 << 10;
+
 #[derive(Debug)]
 struct Job {
     transfer: Transfer,
@@ -87,7 +91,8 @@ impl Verbs {
             (Access::READ, 0)
         };
         let registration = (len > PACKET).then(|| self.keys_for(local, len, needs, rights)).flatten();
-        let chunk = if registration.is_some() { self.chunk_size(len, other.is_some()) } else { PACKET };
+        let chunk =
+            if registration.is_some() { self.chunk_size(len, access, other.is_some()) } else { PACKET };
         let is_copied = access == Access::WRITE && registration.is_none();
 
         let number = self.transfers.vacant.pop().ok_or(ErrorKind::Busy)?;
@@ -105,12 +110,12 @@ impl Verbs {
     }
 
     /// Chunks of a registered transfer are alike, and each lane gets as many.
-    fn chunk_size(&self, len: usize, is_striped: bool) -> usize {
+    fn chunk_size(&self, len: usize, access: Access, is_striped: bool) -> usize {
         let longest = self
             .rails
             .iter()
             .map(|rail| rail.port.attributes.max_msg_sz as usize)
-            .fold(MAX_CHUNK, usize::min);
+            .fold(if access == Access::WRITE { MAX_WRITE } else { MAX_CHUNK }, usize::min);
         let chunks = len.div_ceil(longest).next_multiple_of(if is_striped { 2 } else { 1 });
         len.div_ceil(chunks).next_multiple_of(4096).min(longest)
     }
