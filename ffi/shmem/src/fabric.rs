@@ -74,7 +74,6 @@ enum Event {
     Access(u32),
     /// The end of the connection to this PE.
     Departure(u32),
-    GlobalExit,
 }
 
 impl Event {
@@ -82,22 +81,17 @@ impl Event {
         match self {
             Self::Access(slot) => slot.into(),
             Self::Departure(pe) => 1 << 32 | u64::from(pe),
-            Self::GlobalExit => 2 << 32,
         }
     }
 
     fn of(bits: u64) -> Self {
-        match bits >> 32 {
-            0 => Self::Access(bits as u32),
-            1 => Self::Departure(bits as u32),
-            _ => Self::GlobalExit,
-        }
+        if bits >> 32 == 0 { Self::Access(bits as u32) } else { Self::Departure(bits as u32) }
     }
 }
 
 impl Fabric {
     pub(crate) fn start(domain: &Domain, me: u32, size: u32) -> Result<Arc<Self>, String> {
-        let mut state = State {
+        let state = State {
             endpoint: domain.endpoint().map_err(|cause| cause.to_string())?,
             me,
             routes: vec![Route::default(); size as usize],
@@ -110,7 +104,6 @@ impl Fabric {
             is_asleep: false,
             thread: None,
         };
-        state.listen_for_exit().map_err(|cause| cause.to_string())?;
         let start = || {
             let fabric = Arc::new(Self {
                 state: Mutex::new(state),
@@ -246,8 +239,6 @@ impl State {
             (Event::Departure(pe), ended) => {
                 self.loss.get_or_insert((pe, ended.err().unwrap_or(ErrorKind::Disconnected), process::now()));
             }
-            (Event::GlobalExit, Ok(())) => self.join_exit(status.data.unwrap_or(1) as i32),
-            (Event::GlobalExit, Err(_)) => {}
         }
     }
 }

@@ -94,16 +94,19 @@ impl Circle<'_> {
         self.ahead(self.ranks.len() - distance)
     }
 
+    #[inline(always)]
     unsafe fn exchange(self, out: Leg<'_>, into: Leg<'_>) {
         let Collective { call, world, group, until } = self.collective;
         let prepare = |(place, pieces): (usize, &[Piece])| {
-            let buffer = match *pieces {
-                [Piece { start, len }] if len >= 4096 => {
-                    Buffer::contiguous(world.space.for_engine(start, len), len)
-                }
-                _ => Buffer::scattered(pieces).expect("the pieces lie in one array"),
+            let (buffer, len) = match *pieces {
+                [Piece { start, len }] if len < 4096 => (Buffer::contiguous(start, len), len),
+                [Piece { start, len }] => (Buffer::contiguous(world.space.for_engine(start, len), len), len),
+                _ => (
+                    Buffer::scattered(pieces).expect("they lie in one array"),
+                    pieces.iter().map(|piece| piece.len).sum(),
+                ),
             };
-            (group.members()[self.ranks[place] as usize], buffer, pieces.iter().map(|piece| piece.len).sum())
+            (group.members()[self.ranks[place] as usize], buffer, len)
         };
         // SAFETY: the caller's promise of the pieces.
         unsafe {
@@ -195,7 +198,7 @@ impl Circle<'_> {
     ) {
         let chunk = CHUNK_FOR_EACH * self.ranks.len().min(CHUNK_SHARES);
         let incoming = room(&mut scratch.bytes, len.min(chunk));
-        for start in (0..len).step_by(chunk) {
+        for start in (0..).map(|index| index * chunk).take_while(|&start| start < len) {
             // SAFETY: the caller's promise, and the chunk lies within the arrays.
             unsafe {
                 self.reduce_chunk(

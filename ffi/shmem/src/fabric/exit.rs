@@ -1,14 +1,14 @@
 //! `shmem_global_exit`: every PE flushes its output before any exits, since a launcher kills the rest after one.
 //!
 //! The caller tells PE 0. The notice goes down a binomial tree, acknowledgements come up, and a last word goes
-//! down. Whichever thread finds the notice takes part, and holds the endpoint until the process ends.
+//! down. The progress thread takes part, and holds the endpoint until the process ends.
 
 use std::ptr::null_mut;
 
 use doorbell::raw::{Buffer, Started};
 use doorbell::{ErrorKind, Label, Match, Until};
 
-use super::{Event, Fabric, State};
+use super::{Fabric, State};
 use crate::ending::{self, EXIT_PATIENCE};
 
 const EMPTY: Buffer = Buffer::contiguous(null_mut(), 0);
@@ -34,16 +34,14 @@ impl Fabric {
 }
 
 impl State {
-    pub(super) fn listen_for_exit(&mut self) -> Result<(), ErrorKind> {
-        let engine = self.driver().engine();
-        // SAFETY: the buffer is empty.
-        match unsafe { engine.receive(Match::untagged(), EMPTY) }? {
-            Started::Pending(request) => engine.notify(request, Event::GlobalExit.bits()),
-            Started::Done(_) => Err(ErrorKind::Protocol),
+    /// A posted receive for the notice would stand in the way of every collective's.
+    pub(super) fn heed_exit(&mut self) {
+        if let Ok(Some(notice)) = self.driver().engine().probe(Match::untagged()) {
+            self.join_exit(notice.data.unwrap_or(1) as i32);
         }
     }
 
-    pub(super) fn join_exit(&mut self, status: i32) -> ! {
+    fn join_exit(&mut self, status: i32) -> ! {
         let (me, size) = (self.me, self.routes.len() as u32);
         let children =
             (0..me.trailing_zeros().min(31)).map(|power| me + (1 << power)).take_while(|&pe| pe < size);

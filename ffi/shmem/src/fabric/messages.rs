@@ -20,7 +20,7 @@ impl Fabric {
     ) {
         let mut state = self.engage();
         // SAFETY: the caller's promise, and both are finished below.
-        let (sent, received) = unsafe {
+        let (sent, mut received) = unsafe {
             let sent = out.map(|(pe, bytes)| {
                 (pe, state.start(pe, |engine, peer| engine.send(peer, Label::tag(tag).until(until), bytes)))
             });
@@ -28,6 +28,12 @@ impl Fabric {
                 |pe, bytes| state.start(pe, |engine, peer| engine.receive(Match::tag(tag).from(peer), bytes));
             (sent, into.map(|(pe, bytes, len)| (pe, receive(pe, bytes), len)))
         };
+        if let Some((_, Ok(started), _)) = &mut received
+            && let Started::Pending(request) = *started
+            && let Some(status) = self.take_soon(&mut state, request)
+        {
+            *started = Started::Done(status);
+        }
         drop(state);
         if let Some((pe, started, len)) = received {
             let status = match started.unwrap_or_else(|cause| fail(call, pe, cause)) {

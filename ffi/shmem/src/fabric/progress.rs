@@ -102,6 +102,7 @@ impl State {
         if self.thread.is_none() {
             return Next::Stop;
         }
+        self.heed_exit();
         let grace_left = self.loss.map(|(pe, cause, since)| {
             let left = GRACE.checked_sub(process::now() - since);
             left.unwrap_or_else(|| ending::abort(format_args!("{}", explain(pe, cause))))

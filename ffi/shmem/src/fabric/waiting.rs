@@ -92,6 +92,23 @@ impl Fabric {
         status.outcome.result().map_or_else(|cause| fail(call, pe, cause), |()| Some(status))
     }
 
+    /// Polls for a request while the lock is held anyway, for as long as a neighbour's answer may take.
+    #[inline]
+    pub(super) fn take_soon(&self, state: &mut State, request: Request) -> Option<Status> {
+        let engine = state.driver().engine();
+        for _ in 0..if self.is_networked.load(Ordering::Relaxed) {
+            0
+        } else {
+            self.patience().looks(Duration::ZERO)
+        } {
+            if engine.progress() && !engine.is_pending(request) {
+                return engine.take(request).ok()?;
+            }
+            std::hint::spin_loop();
+        }
+        None
+    }
+
     /// Waits for a request, however it ends.
     pub(super) fn take(&self, call: Call, pe: u32, request: Request) -> Status {
         let mut taken = None;
