@@ -38,6 +38,8 @@ pub unsafe fn copy_whole(from: *const u8, to: *mut u8, len: usize) {
             2 => word::<u16>(from, to),
             1 => word::<u8>(from, to),
             0 => {}
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            wide::FROM..=16384 => wide::copy_past_aliasing(from, to, len),
             _ => core::ptr::copy(from, to, len),
         }
     }
@@ -90,7 +92,7 @@ pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
 #[inline(always)]
 pub(crate) unsafe fn copy_in(from: *const u8, to: *mut u8, len: usize, whole: u64) {
     #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-    if len > 2112 && !(8193..=65536).contains(&whole) && wide::is_available() {
+    if len >= wide::FROM && !(8193..=65536).contains(&whole) && wide::is_available() {
         // SAFETY: the caller's promise, and the processor has the instructions.
         return unsafe { wide::copy(from, to, len) };
     }
@@ -105,6 +107,28 @@ mod wide {
 
     // Processors that have VBMI2 do not slow down for 512-bit moves.
     cpufeatures::new!(detected, "avx512f", "avx512vbmi2");
+
+    /// Where `memcpy` stops using vector moves itself.
+    pub(super) const FROM: usize = 2113;
+
+    /// `memcpy` loses a third of its speed if the target lies a little further into its page than the source, as a
+    /// long block from `malloc` does against one that starts on a page. Vector moves help within the first cache.
+    ///
+    /// # Safety
+    /// As for [`super::copy_whole`], and the length is at least [`FROM`].
+    #[inline(never)]
+    pub(super) unsafe fn copy_past_aliasing(from: *const u8, to: *mut u8, len: usize) {
+        let (lead, head) = (to.addr().wrapping_sub(from.addr()) % 4096, to.addr().wrapping_neg() % 64);
+        // SAFETY: the caller's promise. The ranges are apart, and the processor has the instructions.
+        unsafe {
+            if (1..256).contains(&lead) && to.addr().abs_diff(from.addr()) >= len && is_available() {
+                super::copy_short(from, to, head);
+                copy(from.add(head), to.add(head), len - head);
+            } else {
+                core::ptr::copy(from, to, len);
+            }
+        }
+    }
 
     pub(super) fn is_available() -> bool {
         detected::get()
@@ -148,6 +172,19 @@ mod tests {
                 assert_eq!(to[..len], from[..len]);
                 assert!(to[len..].iter().all(|&byte| byte == 0));
             }
+        }
+    }
+
+    #[test]
+    fn copies_long_ranges_whole_at_every_distance_within_a_page() {
+        let pattern: Vec<u8> = (0..16_000).map(|i| (i % 251) as u8).collect();
+        for distance in (0..300).chain(8192..8492) {
+            let (mut memory, mut expected) = (pattern.clone(), pattern.clone());
+            expected.copy_within(7..3007, 7 + distance);
+            let start = memory.as_mut_ptr();
+            // SAFETY: both ranges lie in the vector.
+            unsafe { copy_whole(start.add(7), start.add(7 + distance), 3000) };
+            assert!(memory == expected, "{distance}");
         }
     }
 
