@@ -129,6 +129,13 @@ static int a_thread_loses_no_store(void) {
 
 static void *read_on(void *unused) { return getchar() == EOF ? unused : &word; }
 
+/* It holds the standard input for ever. */
+static void start_reader(void) {
+    int ends[2];
+    pthread_t thread;
+    if (pipe(ends) || dup2(ends[0], 0) || pthread_create(&thread, NULL, read_on, NULL)) abort();
+}
+
 static void wait_for_the_others(void) { shmem_barrier_all(); }
 
 /* The other thread's put must get through, though PE 1 comes to no broadcast before it has. */
@@ -176,10 +183,9 @@ int main(int argc, char **argv) {
     if (is("fork")) return fork() < 0;
     if (is("print")) printf("%70000s\n", ""), fflush(stdout);
     if (is("one-fails")) return me == 0 ? puts("last words") < 0 : (sleep(1), 4);
+    if (is("reader-at-exit")) return start_reader(), usleep(100000);
     if (is("hindered-exit")) {
-        int ends[2];
-        pthread_t thread;
-        if (pipe(ends) || dup2(ends[0], 0) || pthread_create(&thread, NULL, read_on, NULL) || atexit(wait_for_the_others)) abort();
+        start_reader(), atexit(wait_for_the_others);
         printf("unflushed %d\n", me), usleep(100000);
         if (me == 1) shmem_global_exit(6);
         for (;;) pause();

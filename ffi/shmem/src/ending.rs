@@ -44,6 +44,8 @@ thread_local! {
 }
 
 unsafe extern "C" {
+    #[link_name = "stdout"]
+    static STDOUT: *mut libc::FILE;
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
@@ -108,8 +110,9 @@ static DESTRUCTOR: extern "C" fn() = {
             // A PE that fails must not wait for the others. The launcher ends them.
             Phase::Running if STATUS.load(Ordering::Relaxed) != 0 => return,
             Phase::Running => {
-                // It may be killed while it waits. Other threads may still be running, so the world is not freed.
-                flush_output();
+                // SAFETY: the stream exists for as long as the process. This PE may be killed while it waits.
+                unsafe { libc::fflush(STDOUT) };
+                // Other threads may still be running, so the world is not freed.
                 wind_up(Call::new(&"exit"));
             }
             Phase::Fresh | Phase::Forked => return,
@@ -172,7 +175,7 @@ fn finish_global_exit(fabric: &Fabric, status: i32) -> ! {
     end_job(status)
 }
 
-/// A thread that is blocked in reading holds its stream, and would hold this up for ever.
+/// For a process that will not call `exit`. A thread that is blocked in reading would hold it up for ever.
 pub(crate) fn flush_output() {
     let (flushed, has_flushed) = std::sync::mpsc::channel();
     // SAFETY: null stands for every stream.

@@ -43,7 +43,8 @@ impl Fabric {
             match status.outcome.result() {
                 Ok(()) if status.length == len as u64 => {}
                 Ok(()) | Err(ErrorKind::Truncated) => call.fail(format_args!(
-                    "PE {pe} sent {} bytes where {len} were due: it is in another collective, or was given other arguments",
+                    "PE {pe} sent {} bytes where {len} were due: it is in another collective, or was given \
+                     other arguments",
                     status.length
                 )),
                 Err(cause) => fail(call, pe, cause),

@@ -95,12 +95,11 @@ impl Fabric {
     /// Polls for a request while the lock is held anyway, for as long as a neighbour's answer may take.
     #[inline]
     pub(super) fn take_soon(&self, state: &mut State, request: Request) -> Option<Status> {
+        if self.is_networked.load(Ordering::Relaxed) {
+            return None;
+        }
         let engine = state.driver().engine();
-        for _ in 0..if self.is_networked.load(Ordering::Relaxed) {
-            0
-        } else {
-            self.patience().looks(Duration::ZERO)
-        } {
+        for _ in 0..self.patience().looks(Duration::ZERO) {
             if engine.progress() && !engine.is_pending(request) {
                 return engine.take(request).ok()?;
             }
