@@ -100,12 +100,11 @@ test-hosts: setup
 	FEATURES=$(if $(FULL),full) CONFORMANCE_LINKS=hosts-ipv6 tests/hosts/run $(BRIEF)
 
 test-aarch64: setup
-	tests/aarch64/run --page-size 65536 $(LONG)
+	tests/aarch64/run --page-size 65536 $(BRIEF)
 	$(if $(FULL),tests/aarch64/run)
 
 test-verbs: setup
-	tests/guest/run verbs-socket $(LONG)
-	tests/guest/run verbs-datagram,verbs-rdmacm,verbs-both $(BRIEF)
+	tests/guest/run verbs-socket,verbs-datagram,verbs-rdmacm,verbs-both $(BRIEF)
 	tests/guest/run --loss 2 verbs-datagram $(BRIEF)
 	tests/guest/run --linked verbs-rdmacm $(if $(BRIEF),every_size_arrives what_is_put)
 

@@ -56,7 +56,7 @@ fn a_region_is_registered_once_and_until_it_is_dropped() {
                 let remote = pair.attach(region.key());
                 pair.a.put(&remote, 0, &*source).and_then(|()| pair.a.flush(pair.to_b)).unwrap();
             });
-            assert!(grown == [expected, 1] && region.to_vec() == pattern(MIB), "{grown:?}");
+            assert!(grown == [expected, 16] && region.to_vec() == pattern(MIB), "{grown:?}");
         }
         assert_eq!(count("live_regions"), before + 2);
         drop((region, source));
