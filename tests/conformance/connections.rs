@@ -120,7 +120,9 @@ fn an_address_with_another_secret_or_no_owner_gets_nowhere() {
     job(2).run(|rank| {
         if rank.number == 0 {
             assert_eq!(rank.recv(Match::any_tag(), &mut [0u8; 0]).unwrap().tag, 2);
-            return assert_eq!(rank.counters().get(Counter::BadFrames), 1);
+            // A datagram whose refusal is lost comes again.
+            let most = if rank.link.is("verbs") { 20 } else { 1 };
+            return assert!((1..=most).contains(&rank.counters().get(Counter::BadFrames)));
         }
         let mut bytes = rank.addresses[0].to_bytes();
         bytes[63] ^= 1;
