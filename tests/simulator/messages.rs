@@ -1,6 +1,6 @@
 //! Random sends, receives, claims and cancellations, and MPI's rules to judge the outcome by.
 
-use doorbell_core::{Error, Label, Match, Request, Started, Status, Until};
+use doorbell_core::{Error, Label, Match, Request, Stall, Started, Status, Until};
 
 use crate::weather::Seen;
 use crate::world::{Loan, World};
@@ -142,7 +142,10 @@ impl Messages {
         let wanted = pattern.at(world, node);
         // A claim needs a request in order to be received, so see first that there is one.
         let peer = world.peer(node, node);
-        let Ok(Started::Pending(spare)) = world.nodes[node].endpoint.ended(peer) else { return false };
+        let Ok(Started::Pending(spare)) = world.nodes[node].endpoint.ended(peer) else {
+            self.free_a_request_if_stalled(world, node);
+            return false;
+        };
         world.nodes[node].endpoint.cancel(spare).unwrap();
         world.take(node, spare).unwrap();
         let probed = world.nodes[node].endpoint.probe(wanted);
@@ -153,6 +156,19 @@ impl Messages {
             world.at(node).receive_claimed(claim, buffer)
         });
         true
+    }
+
+    /// Sends that wait for a node's own receives can fill its table, and leave it no request to receive with.
+    fn free_a_request_if_stalled(&mut self, world: &mut World, node: usize) {
+        if matches!(world.nodes[node].endpoint.stall(), Some(Stall::Receiving(_)))
+            && let Some(send) = self.sends.iter_mut().rfind(|send| {
+                send.from == node && !send.was_cancelled && matches!(send.progress, Progress::Pending(_))
+            })
+            && let Progress::Pending(request) = send.progress
+        {
+            send.was_cancelled = true;
+            world.at(node).cancel(request).unwrap();
+        }
     }
 
     fn post(
