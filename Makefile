@@ -19,12 +19,10 @@ LOOM_FLAGS := --locked -p doorbell-loom-tests --target-dir $(TARGET)/loom
 # The bindings of the feature linked-verbs cannot be made with a newer one.
 export LIBCLANG_PATH ?= /usr/lib/llvm-14/lib
 
-# What `make test` runs of the conformance suite where that is slow: all but the longest tests, or a few.
-LONG := $(addprefix --skip ,scale:: a_server_returns a_flood hundred_thousand counters_can_be_read eight_ranks \
-	followed_at_once one_word_exactly)
+# What `make test` runs of the conformance suite where that is slow.
 BRIEF := connections:: endings::a_killed every_size_arrives what_is_put verbs:: --skip a_server_returns
 
-.PHONY: all shmem-headers install test test-full setup lint test-rust loom footprint test-c test-shmem test-hosts test-aarch64 \
+.PHONY: all shmem-headers install test test-full setup lint-and-build lint test-rust loom footprint test-c test-shmem test-hosts test-aarch64 \
 	test-verbs header bench bench-core
 .NOTPARALLEL:
 
@@ -51,15 +49,18 @@ install: all
 			>"$(ROOT)/lib/pkgconfig/$$name.pc"; \
 	done
 
-test: lint test-rust loom footprint test-c test-shmem test-hosts test-aarch64 test-verbs
+test: lint-and-build test-rust loom footprint test-c test-shmem test-hosts test-aarch64 test-verbs
 
 test-full: FULL := --features doorbell-tests/full
-test-full: LONG :=
 test-full: BRIEF :=
 test-full: test
 
 setup:
 	tools/setup "$(TOOLS)"
+
+# Each leaves a core idle for long.
+lint-and-build: setup
+	$(MAKE) all & $(MAKE) lint; linted=$$?; wait $$! && exit $$linted
 
 lint: setup
 	cargo fmt --all --check
@@ -96,7 +97,7 @@ test-shmem: setup
 	FEATURES=$(if $(FULL),full) tests/shmem/run
 
 test-hosts: setup
-	FEATURES=$(if $(FULL),full) CONFORMANCE_LINKS=hosts tests/hosts/run $(LONG)
+	FEATURES=$(if $(FULL),full) CONFORMANCE_LINKS=hosts tests/hosts/run $(if $(BRIEF),tcp:: $(BRIEF))
 	FEATURES=$(if $(FULL),full) CONFORMANCE_LINKS=hosts-ipv6 tests/hosts/run $(BRIEF)
 
 test-aarch64: setup
@@ -104,7 +105,8 @@ test-aarch64: setup
 	$(if $(FULL),tests/aarch64/run)
 
 test-verbs: setup
-	tests/guest/run verbs-socket,verbs-datagram,verbs-rdmacm,verbs-both $(BRIEF)
+	tests/guest/run verbs-socket,verbs-both $(BRIEF)
+	[ -z "$(FULL)" ] || tests/guest/run verbs-datagram,verbs-rdmacm
 	tests/guest/run --loss 2 verbs-datagram $(BRIEF)
 	tests/guest/run --linked verbs-rdmacm $(if $(BRIEF),every_size_arrives what_is_put)
 
