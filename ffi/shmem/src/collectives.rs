@@ -8,6 +8,7 @@ mod circle;
 pub(crate) mod combine;
 mod group;
 
+pub(crate) use circle::distances;
 use doorbell::{Access, Until};
 pub(crate) use group::{ANNEX_LEN, Group, Groups, MAX_TEAMS};
 
@@ -63,6 +64,10 @@ impl<'a> Collective<'a> {
     #[inline(always)]
     pub(crate) fn new(call: Call, world: &'a World, group: &'a Group) -> Self {
         Self { call, world, group, until: Until::Sent }
+    }
+
+    pub(crate) fn of_world(call: Call, world: &'a World) -> Self {
+        Self::new(call, world, &world.teams.world().group)
     }
 
     fn circle(self, (ranks, me): (&'a [u32], usize)) -> Circle<'a> {

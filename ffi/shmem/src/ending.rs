@@ -93,7 +93,7 @@ fn wind_up(call: Call) -> *mut World {
     let world = call.enter(Level::Resources, format_args!(""));
     contexts::destroy_all(call, world, |_| true);
     world.fabric.expect_departures();
-    Collective::new(call, world, &world.teams.world().group).barrier();
+    Collective::of_world(call, world).barrier();
     world.fabric.stop();
     World::leave(Phase::Finalized)
 }

@@ -96,10 +96,6 @@ fn address(world: &World, offset: Option<usize>) -> *mut u8 {
     offset.map_or(null_mut(), |offset| world.space.heap().cast::<u8>().wrapping_add(offset))
 }
 
-fn barrier(call: Call, world: &World) {
-    Collective::new(call, world, &world.teams.world().group).barrier();
-}
-
 pub(crate) fn allocate(call: Call, size: usize, align: usize) -> *mut u8 {
     let world = call.enter(Level::Resources, format_args!("{size} bytes"));
     if size == 0 {
@@ -108,7 +104,7 @@ pub(crate) fn allocate(call: Call, size: usize, align: usize) -> *mut u8 {
         call.fail(format_args!("the alignment {align} is not a power of two"));
     }
     let offset = (align <= world.space.heap_alignment()).then(|| lock(&world.heap).take(world, size, align));
-    barrier(call, world);
+    Collective::of_world(call, world).barrier();
     address(world, offset.flatten())
 }
 
@@ -124,7 +120,7 @@ pub(crate) fn allocate_zeros(call: Call, size: usize) -> *mut u8 {
         // SAFETY: the bytes lie in the new block. The rest of it has never been touched.
         unsafe { address(world, offset).write_bytes(0, size.min(used_up_to.saturating_sub(start))) };
     }
-    barrier(call, world);
+    Collective::of_world(call, world).barrier();
     address(world, offset)
 }
 
@@ -137,7 +133,7 @@ pub(crate) fn resize(call: Call, block: *mut u8, size: usize) -> *mut u8 {
     }
     let world = call.enter(Level::Resources, format_args!("{block:p} to {size} bytes"));
     let old = lock(&world.heap).find(call, world, block);
-    barrier(call, world);
+    Collective::of_world(call, world).barrier();
     let mut heap = lock(&world.heap);
     let offset = heap.resize_in_place(world, old, size).or_else(|| {
         let offset = heap.take(world, size, GRAIN)?;
@@ -147,7 +143,7 @@ pub(crate) fn resize(call: Call, block: *mut u8, size: usize) -> *mut u8 {
         Some(offset)
     });
     drop(heap);
-    barrier(call, world);
+    Collective::of_world(call, world).barrier();
     address(world, offset)
 }
 
@@ -158,7 +154,7 @@ pub(crate) fn free(call: Call, block: *mut u8) {
     let world = call.enter(Level::Resources, format_args!("{block:p}"));
     if !block.is_null() {
         let old = lock(&world.heap).find(call, world, block);
-        barrier(call, world);
+        Collective::of_world(call, world).barrier();
         lock(&world.heap).give_back(old);
     }
 }

@@ -162,6 +162,19 @@ fn aim(
     })
 }
 
+/// As [`aim`], by the direct way if that is open.
+#[inline(always)]
+fn reach(
+    call: Call,
+    ctx: Ctx,
+    transfer: &Transfer,
+    (symmetric, span): (*const u8, usize),
+    pe: i32,
+) -> Option<Target> {
+    let theirs = ctx.direct(symmetric, span, pe).filter(|_| !transfer.ours.is_null());
+    theirs.map(Target::Mapped).or_else(|| aim(call, ctx, transfer, (symmetric, span), pe))
+}
+
 #[inline(never)]
 unsafe fn transfer_checked(call: Call, ctx: Ctx, transfer: Transfer, symmetric: *const u8, pe: i32) {
     // SAFETY: the crate's terms.
@@ -209,10 +222,9 @@ unsafe fn put_and_signal(
         SIGNAL_ADD => Atomic::u64(AtomicOp::Add, value),
         _ => call.fail(format_args!("{op} is neither SHMEM_SIGNAL_SET nor SHMEM_SIGNAL_ADD")),
     };
-    let target = ctx.direct(dest, transfer.len, pe).filter(|_| !transfer.ours.is_null()).map(Target::Mapped);
     // SAFETY: the crate's terms. A mapped update releases.
     unsafe {
-        match target.or_else(|| aim(call, ctx, &transfer, (dest, transfer.len), pe)) {
+        match reach(call, ctx, &transfer, (dest, transfer.len), pe) {
             Some(Target::Mapped(theirs)) => copy(Way::Put, transfer.ours, theirs, transfer.len),
             Some(Target::Far(far)) if transfer.fits_a_frame() => {
                 let Target::Far(word) = atomics::aim(call, ctx, word.cast(), &atomic, pe) else {
@@ -296,8 +308,7 @@ unsafe fn strided<T>(
         if ours.1 == 1 && stride == 1 {
             return transfer(call, ctx, whole, symmetric.cast(), pe);
         }
-        let target = ctx.direct(symmetric, span, pe).filter(|_| !ours.0.is_null()).map(Target::Mapped);
-        match target.or_else(|| aim(call, ctx, &whole, (symmetric.cast(), span), pe)) {
+        match reach(call, ctx, &whole, (symmetric.cast(), span), pe) {
             Some(Target::Mapped(theirs)) if way == Way::Put => {
                 copy_strided((theirs.cast(), stride), (ours.0, ours.1), count)
             }

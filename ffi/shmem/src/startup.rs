@@ -12,7 +12,7 @@ use doorbell_sys::process;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::call::{Call, Level};
-use crate::collectives::{ANNEX_LEN, Collective, Group, Groups};
+use crate::collectives::{ANNEX_LEN, Collective, Group, Groups, distances};
 use crate::constants::{THREAD_MULTIPLE, THREAD_SINGLE};
 use crate::fabric::Fabric;
 use crate::heap::Heap;
@@ -63,7 +63,8 @@ fn start(call: Call, thread_level: i32) -> &'static World {
     world.hosts = find_hosts(call, &world, &cards);
     let (mine, local) = (cards[me as usize], (0..size).filter(|&pe| world.is_local(pe)));
     let rivals = local.clone().filter(|&pe| cards[pe as usize].first_cpu == mine.first_cpu).count();
-    world.fabric.learn_neighbourhood(local.count() < size as usize, rivals > mine.cpus as usize);
+    let local = local.count();
+    world.fabric.learn_neighbourhood(local < size as usize, rivals > mine.cpus as usize);
     world.teams = Teams::predefined(call, &world);
 
     let world = world.enter();
@@ -73,8 +74,7 @@ fn start(call: Call, thread_level: i32) -> &'static World {
     if world.controls.is_on(Key::PreconnectAll) {
         (0..size).for_each(|step| world.connect(call, (me + step) % size));
     }
-    Collective::new(call, world, &world.teams.world().group).sync();
-    let local = world.hosts.iter().filter(|&&host| host == world.hosts[me as usize]).count();
+    Collective::of_world(call, world).sync();
     let connected = world.fabric.peers_in_use();
     call.enter(
         Level::Resources,
@@ -138,7 +138,7 @@ fn exchange_cards(call: Call, world: &World) -> Vec<Card> {
     let (me, size, own) = (world.me, world.size(), own_card(call, world));
     let learn = |pe: u32, address: &[u8]| world.fabric.learn(pe, call.check(Address::from_bytes(address)));
     call.check(ending::with_launcher(|launcher| launcher.exchange(&own.address)));
-    for distance in (0..u32::BITS).map(|power| 1 << power).take_while(|&distance| distance < size) {
+    for distance in distances(size as usize).map(|distance| distance as u32) {
         for pe in [(me + distance) % size, (me + size - distance) % size] {
             learn(pe, &call.check(ending::with_launcher(|launcher| launcher.card(pe))));
         }

@@ -47,8 +47,7 @@ fn pin(cpu: usize) -> Result<()> {
 
 /// The first two CPUs that this process may use, or the only one twice.
 fn default_cpus() -> Result<[usize; 2]> {
-    let allowed = rustix::thread::sched_getaffinity(None)?;
-    let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+    let mut cpus = doorbell_sys::process::allowed_cpus()?.into_iter();
     let first = cpus.next().context("no CPU is allowed")?;
     Ok([first, cpus.next().unwrap_or(first)])
 }

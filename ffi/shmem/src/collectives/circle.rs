@@ -69,7 +69,8 @@ fn piece(array: *const u8, range: Range<usize>) -> Piece {
     Piece { start: array.cast_mut().wrapping_add(range.start), len: range.len() }
 }
 
-fn distances(size: usize) -> impl DoubleEndedIterator<Item = usize> {
+/// The powers of two below `size`: how far away a PE's partner is in each step.
+pub(crate) fn distances(size: usize) -> impl DoubleEndedIterator<Item = usize> {
     (0..size.next_power_of_two().ilog2()).map(|power| 1 << power)
 }
 
